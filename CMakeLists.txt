@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(kgen VERSION 0.1.0 DESCRIPTION "An ahead-of-time GPU kernel compiler" LANGUAGES C CXX)
+
+option(KGEN_BUILD_COMPILER "Build the compiler, which needs LLVM; off leaves the runtime and the simulator" ON)
+option(KGEN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KGEN_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+set(KGEN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Components.cmake)
+
+add_subdirectory(support)
+add_subdirectory(targets)
+add_subdirectory(formats)
+add_subdirectory(runtime)
+add_subdirectory(sim)
+if(KGEN_BUILD_COMPILER)
+  add_subdirectory(ir)
+  add_subdirectory(emit_ptx)
+  add_subdirectory(compiler)
+endif()

@@ -1,0 +1,2 @@
+kgen_component(support)
+set_source_files_properties(text.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)

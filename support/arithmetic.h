@@ -1,0 +1,26 @@
+// Integer helpers for sizes.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+namespace kgen {
+
+constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+/// The largest power of two, up to `limit`, that divides `a`.
+constexpr int power_of_two_in(int64_t a, int limit) {
+  return a == 0 ? limit : static_cast<int>(std::min<int64_t>(a & -a, limit));
+}
+
+/// The product of non-negative numbers, or kUnbounded where it overflows.
+constexpr int64_t saturating_product(int64_t a, int64_t b) {
+  int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? kUnbounded : product;
+}
+
+}  // namespace kgen
