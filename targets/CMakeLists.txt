@@ -1,0 +1,1 @@
+kgen_component(targets USES kgen_support)
