@@ -1,0 +1,1 @@
+kgen_component(formats USES kgen_targets ${KGEN_ZSTD_LIBRARY})

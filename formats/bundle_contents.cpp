@@ -1,0 +1,131 @@
+// The contents of a bundle. Each structure lists its fields once, for both the writer and the reader.
+#include <algorithm>
+#include <set>
+
+#include "formats/bundle.h"
+#include "support/bytes.h"
+#include "targets/targets.h"
+
+namespace kgen {
+namespace {
+
+template <class T, class U>
+concept Is = std::same_as<std::remove_const_t<T>, U>;
+
+// The order of fields is the format. A change here needs a new kBundleFormat and a reader for the old one.
+auto fields(Is<Version> auto& v) { return std::tie(v.major, v.minor); }
+auto fields(Is<Dim> auto& d) { return std::tie(d.factor, d.names); }
+auto fields(Is<std::pair<Dim, Dim>> auto& p) { return std::tie(p.first, p.second); }
+auto fields(Is<Symbol> auto& s) { return std::tie(s.name, s.max, s.multiple); }
+auto fields(Is<Parameter> auto& p) {
+  return std::tie(p.name, p.type, p.shape, p.role, p.scalar, p.strided, p.unshaped, p.may_alias);
+}
+auto fields(Is<Signature> auto& s) { return std::tie(s.name, s.symbols, s.parameters, s.multiples); }
+auto fields(Is<Expr::Term> auto& t) { return std::tie(t.op, t.value, t.name); }
+auto fields(Is<EntryPoint> auto& e) {
+  return std::tie(e.name, e.block[0], e.block[1], e.block[2], e.shared_bytes, e.dependent);
+}
+auto fields(Is<Launch> auto& l) { return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block); }
+auto fields(Is<Plan> auto& p) { return std::tie(p.entries, p.launches, p.workspace_bytes); }
+auto fields(Is<Resources> auto& r) { return std::tie(r.registers, r.spill_bytes, r.stack_bytes); }
+auto fields(Is<Image> auto& i) {
+  return std::tie(i.target, i.ptx_version, i.plan, i.ptx, i.cubin, i.toolkit, i.resources);
+}
+auto fields(Is<BundledKernel> auto& k) { return std::tie(k.signature, k.images); }
+auto fields(Is<BundleData> auto& b) { return std::tie(b.kernels, b.recipe); }
+
+template <class T>
+void put(ByteWriter& out, const T& value) {
+  if constexpr (std::is_scalar_v<T>) {
+    out.number(value);
+  } else if constexpr (Is<T, std::string>) {
+    out.text(value);
+  } else if constexpr (Is<T, Expr>) {
+    put(out, value.terms());
+  } else if constexpr (requires { value.size(); }) {
+    out.number(static_cast<uint32_t>(value.size()));
+    for (const auto& item : value) put(out, item);
+  } else {
+    std::apply([&](const auto&... field) { (put(out, field), ...); }, fields(value));
+  }
+}
+
+template <class T>
+void get(ByteReader& in, T& value) {
+  if constexpr (Is<T, bool>) {
+    value = in.number<uint8_t>("a flag") != 0;
+  } else if constexpr (std::is_scalar_v<T>) {
+    value = in.number<T>("a number");
+  } else if constexpr (Is<T, std::string>) {
+    value = in.text("a string");
+  } else if constexpr (Is<T, Expr>) {
+    std::vector<Expr::Term> terms;
+    get(in, terms);
+    const std::optional<Expr> expr = Expr::from_terms(std::move(terms));
+    if (!expr) in.damaged("an expression of a plan is malformed");
+    value = *expr;
+  } else if constexpr (requires { value.size(); }) {
+    for (auto count = in.number<uint32_t>("a list"); count > 0; count--) get(in, value.emplace_back());
+  } else {
+    std::apply([&](auto&... field) { (get(in, field), ...); }, fields(value));
+  }
+}
+
+bool is_valid(const Signature& s) {
+  std::set<std::string_view> names;
+  const auto fresh = [&](const std::string& name) { return is_identifier(name) && names.insert(name).second; };
+  const auto valid_dim = [&](const Dim& dim) {
+    return dim.factor >= 0 && std::ranges::all_of(dim.names, [&](auto& n) { return s.find_symbol(n).has_value(); });
+  };
+  const auto valid_symbol = [&](const Symbol& symbol) {
+    return fresh(symbol.name) && symbol.multiple > 0 && symbol.multiple <= kMaxElements;
+  };
+  const auto valid_parameter = [&](const Parameter& p) {
+    return fresh(p.name) && static_cast<size_t>(p.type) < all_types().size() && p.role <= Parameter::kOutput &&
+           p.shape.size() <= kMaxRank && (!p.scalar || (p.shape.empty() && !is_block(p.type))) &&
+           (!is_block(p.type) || !p.shape.empty()) && std::ranges::all_of(p.shape, valid_dim) &&
+           std::ranges::all_of(p.may_alias, [&](uint32_t i) { return i < s.parameters.size(); });
+  };
+  return is_identifier(s.name) && s.symbols.size() <= kMaxSymbols && s.parameters.size() <= kMaxParameters &&
+         std::ranges::all_of(s.symbols, valid_symbol) && std::ranges::all_of(s.parameters, valid_parameter) &&
+         std::ranges::all_of(s.multiples, [&](auto& m) { return valid_dim(m.first) && valid_dim(m.second); });
+}
+
+bool is_valid(const Image& image) {
+  const Plan& plan = image.plan;
+  const auto valid_entry = [](const EntryPoint& entry) {
+    return is_identifier(entry.name) && entry.shared_bytes >= 0 &&
+           std::ranges::all_of(entry.block, [](int n) { return n >= 1 && n <= kMaxBlockThreads; });
+  };
+  const auto valid_launch = [&](const Launch& launch) {
+    return launch.entry < plan.entries.size() && launch.arguments.size() <= kMaxLaunchArguments && (launch.block.empty() || launch.block.size() == 4);
+  };
+  return is_identifier(image.target) && std::ranges::all_of(plan.entries, valid_entry) &&
+         std::ranges::all_of(plan.launches, valid_launch) &&
+         image.resources.size() == (image.cubin.empty() ? 0 : plan.entries.size());
+}
+
+}  // namespace
+
+std::string write_contents(const BundleData& bundle) {
+  ByteWriter out;
+  put(out, bundle);
+  return out.bytes();
+}
+
+BundleData read_contents(std::string_view bytes, const std::string& name) {
+  ByteReader in(bytes, name);
+  BundleData bundle;
+  get(in, bundle);
+  if (in.remaining() != 0) in.damaged("bytes follow its contents");
+  for (BundledKernel& kernel : bundle.kernels) {
+    if (!is_valid(kernel.signature)) in.damaged("a kernel's signature is malformed");
+    for (Image& image : kernel.images) {
+      if (!is_valid(image)) in.damaged(strf("an image of kernel '{}' is malformed", kernel.signature.name));
+      image.plan.bind(kernel.signature);
+    }
+  }
+  return bundle;
+}
+
+}  // namespace kgen

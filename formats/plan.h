@@ -1,0 +1,53 @@
+// A launch plan: what one call of a kernel enqueues, as data.
+#pragma once
+
+#include <array>
+
+#include "formats/expr.h"
+#include "formats/signature.h"
+
+namespace kgen {
+
+/// Names that a plan may use beside the signature's dimensions, parameters and strides.
+inline const char* const kWorkspaceName = "call.workspace";
+inline const char* const kSmCountName = "card.sms";
+inline const char* const kSharedLimitName = "card.shared";
+
+constexpr size_t kMaxLaunchArguments = 256;
+
+/// What the host must know of one `.entry`.
+struct EntryPoint {
+  std::string name;
+  std::array<int, 3> block = {1, 1, 1};
+  int shared_bytes = 0;
+  bool dependent = false;  ///< It waits for the launch before it by itself, so it may start early.
+
+  int threads() const { return block[0] * block[1] * block[2]; }
+};
+
+struct Launch {
+  uint32_t entry = 0;
+  Expr when = 1;
+  std::array<Expr, 3> grid = {1, 1, 1};  ///< An empty grid skips the launch.
+  std::vector<Expr> arguments;           ///< Each is passed as the low bytes of its value.
+  /// For CUDA kernels, whose caller chooses them: the block's three sizes and its shared memory. Else empty.
+  std::vector<Expr> block;
+};
+
+struct Plan {
+  std::vector<EntryPoint> entries;
+  std::vector<Launch> launches;
+  Expr workspace_bytes = 0;
+
+  /// Resolves the names in all expressions to the slots of a call. Throws on one that the signature lacks.
+  void bind(const Signature& signature);
+};
+
+/// Where the values of one call lie in the array that expressions read: the three fixed names, then the dimensions,
+/// then each parameter followed by its strides.
+struct Slots {
+  enum : uint8_t { kWorkspace, kSmCount, kSharedLimit, kFirstDim };
+  static std::vector<std::string> names(const Signature& signature);
+};
+
+}  // namespace kgen
