@@ -1,0 +1,1 @@
+kgen_component(ir USES kgen_formats)
