@@ -1,0 +1,34 @@
+// PTX to cubin, through the toolkit's ptxas.
+#pragma once
+
+#include <map>
+
+#include "formats/bundle.h"
+#include "targets/pairing.h"
+
+namespace kgen {
+
+struct Assembled {
+  std::string cubin;
+  std::map<std::string, Resources> resources;  ///< By entry point.
+  std::string log;
+};
+
+struct Assembler {
+  std::string path;
+  Version release;
+  std::string banner;  ///< Its whole `--version`, which tells builds apart.
+
+  Assembled assemble(const std::string& ptx, const Target& target) const;
+};
+
+/// An assembler that takes a pair; else why there is none, with the fix.
+struct AssemblerChoice {
+  const Assembler* assembler = nullptr;
+  std::string why_none;
+};
+
+/// Tries the programs in KGEN_PTXAS (separated by colons) if it is set, else every toolkit on the machine.
+AssemblerChoice find_assembler(const Pair& pair, const PtxPolicy& policy);
+
+}  // namespace kgen

@@ -1,0 +1,151 @@
+// Spells thread IR as LLVM's text, by filling in the forms of the opcode table.
+#include <bit>
+
+#include "emit_ptx/emit.h"
+
+namespace kgen {
+namespace {
+
+std::string_view llvm_type(Type type) {
+  if (is_float(type)) return is_wide(type) ? "double" : "float";
+  return type == Type::kI1 ? "i1" : is_wide(type) ? "i64" : "i32";
+}
+
+std::string spell(const Operand& operand) {
+  if (!operand.is_constant()) return strf("%v{}", operand.id);
+  if (operand.type == Type::kI1) return operand.bits != 0 ? "true" : "false";
+  if (is_float(operand.type)) return strf("0x{:016X}", std::bit_cast<uint64_t>(operand.as_real()));
+  return strf("{}", is_wide(operand.type) ? static_cast<int64_t>(operand.bits) : static_cast<int32_t>(operand.bits));
+}
+
+std::string typed(const Operand& operand) { return strf("{} {}", llvm_type(operand.type), spell(operand)); }
+
+const char* constraint(Type type) {
+  if (is_float(type)) return is_wide(type) ? "d" : "f";
+  return type == Type::kI1 ? "b" : is_wide(type) ? "l" : "r";
+}
+
+class FunctionWriter {
+ public:
+  std::string write(const ThreadFunction& function, const std::string& symbol) {
+    region(function.body);
+    std::string attributes = strf(R"("nvvm.maxntid"="{}")", join(function.entry.block, ","));
+    if (function.resident_blocks > 0) attributes += strf(R"( "nvvm.minctasm"="{}")", function.resident_blocks);
+    const std::string parameters = join(function.parameters, ", ", [](const ThreadParameter& p) { return typed(p.value); });
+    return strf("define ptx_kernel void @{}({}) convergent nounwind {} {{\nentry:\n{}{}ret void\n}}\n\n", symbol, parameters,
+                attributes, variables_, body_);
+  }
+
+ private:
+  void region(const Region& instructions) {
+    for (const Instruction& instruction : instructions) {
+      serial_++;
+      if (instruction.opcode->effect == Opcode::kControl) {
+        control(instruction);
+      } else if (instruction.opcode->form.starts_with("ptx:")) {
+        inline_ptx(instruction);
+      } else {
+        fill_form(instruction);
+      }
+    }
+  }
+
+  void control(const Instruction& instruction) {
+    const int n = serial_;
+    const std::vector<Operand>& in = instruction.operands;
+    if (instruction.is("if")) {
+      body_ += strf("br {0}, label %then{1}, label %else{1}\nthen{1}:\n", typed(in[0]), n);
+      region(instruction.regions[0]);
+      body_ += strf("br label %end{0}\nelse{0}:\n", n);
+      region(instruction.regions[1]);
+      body_ += strf("br label %end{0}\nend{0}:\n", n);
+    } else if (instruction.is("loop")) {
+      body_ += strf("br label %loop{0}\nloop{0}:\n", n);
+      loops_.push_back(n);
+      region(instruction.regions[0]);
+      loops_.pop_back();
+      body_ += strf("br label %loop{0}\nend{0}:\n", n);
+    } else if (instruction.is("break_if")) {
+      body_ += strf("br {0}, label %end{1}, label %stay{2}\nstay{2}:\n", typed(in[0]), loops_.back(), n);
+    } else if (instruction.is("variable")) {
+      variables_ += strf("{} = alloca {}\n", spell(instruction.results[0]), llvm_type(in[0].type));
+      body_ += strf("store {}, ptr {}\n", typed(in[0]), spell(instruction.results[0]));
+    } else if (instruction.is("get")) {
+      body_ += strf("{} = load {}, ptr {}\n", spell(instruction.results[0]), llvm_type(in[0].type), spell(in[0]));
+    } else {
+      body_ += strf("store {}, ptr {}\n", typed(in[1]), spell(in[0]));
+    }
+  }
+
+  static Type generic_type(const Instruction& instruction) {
+    const std::string letters = instruction.opcode->results + instruction.opcode->operands;
+    const size_t at = letters.find_first_of("AVNBSUFWX");
+    const size_t results = instruction.results.size();
+    if (at == std::string::npos) return results > 0 ? instruction.results[0].type : Type::kU32;
+    return at < results ? instruction.results[at].type : instruction.operands[at - results].type;
+  }
+
+  void fill_form(const Instruction& instruction) {
+    const std::string& form = instruction.opcode->form;
+    const Type type = generic_type(instruction);
+    for (size_t i = 0; i < form.size(); i++) {
+      if (form[i] != '$') {
+        body_ += form[i];
+        continue;
+      }
+      switch (const char key = form[++i]; key) {
+        case 'r': body_ += spell(instruction.results[form[++i] - '0']); break;
+        case 't': body_ += llvm_type(type); break;
+        case 's': body_ += is_float(type) ? name_of(type) : llvm_type(type); break;
+        default: body_ += key <= '9' ? spell(instruction.operands[key - '0']) : strf("%{}{}", key, serial_);
+      }
+    }
+    body_ += '\n';
+  }
+
+  void inline_ptx(const Instruction& instruction) {
+    const Opcode& opcode = *instruction.opcode;
+    std::string text = opcode.form.substr(4);
+    std::ranges::replace(text, '%', '$');
+    std::vector<std::string> constraints;
+    std::vector<std::string> arguments;
+    for (const Operand& result : instruction.results) constraints.push_back(strf("={}", constraint(result.type)));
+    for (size_t i = 0; i < instruction.operands.size(); i++) {
+      const Operand& operand = instruction.operands[i];
+      constraints.emplace_back(opcode.operands[i] == '#' ? "n" : constraint(operand.type));
+      arguments.push_back(typed(operand));
+      if (opcode.operands[i] != 's') continue;
+      body_ += strf("%s{}.{} = add i32 ptrtoint (ptr addrspace(3) @shared to i32), {}\n", serial_, i, spell(operand));
+      arguments.back() = strf("i32 %s{}.{}", serial_, i);
+    }
+    const bool pure = opcode.effect <= Opcode::kWarpWide;
+    if (!pure) constraints.emplace_back("~{memory}");
+
+    const std::vector<Operand>& results = instruction.results;
+    std::string type = join(results, ", ", [](const Operand& r) { return std::string(llvm_type(r.type)); });
+    type = results.empty() ? "void" : results.size() == 1 ? type : "{" + type + "}";
+    if (!results.empty()) body_ += strf("{} = ", results.size() == 1 ? spell(results[0]) : strf("%a{}", serial_));
+    body_ += strf("call {} asm {}\"{}\", \"{}\"({}) nounwind{}{}\n", type, opcode.effect == Opcode::kPure ? "" : "sideeffect ", text,
+                  join(constraints, ","), join(arguments), opcode.effect == Opcode::kPure ? " willreturn memory(none)" : " convergent",
+                  opcode.effect == Opcode::kWarpWide ? " memory(inaccessiblemem: readwrite)" : "");
+    for (size_t i = 0; i < results.size() && results.size() > 1; i++)
+      body_ += strf("{} = extractvalue {} %a{}, {}\n", spell(results[i]), type, serial_, i);
+  }
+
+  std::string variables_;
+  std::string body_;
+  std::vector<int> loops_;
+  int serial_ = 0;
+};
+
+}  // namespace
+
+std::string emit_llvm(std::span<const ThreadKernel> kernels) {
+  // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
+  std::string text = "@shared = external addrspace(3) global [0 x i8], align 128\n\n";
+  for (const ThreadKernel& kernel : kernels)
+    for (const ThreadFunction& function : kernel.functions) text += FunctionWriter().write(function, kernel.symbol(function));
+  return text;
+}
+
+}  // namespace kgen

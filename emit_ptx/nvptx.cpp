@@ -1,0 +1,93 @@
+// LLVM's optimiser and NVPTX back end, in process. The only file that includes LLVM's headers.
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Core.h>
+#include <llvm-c/IRReader.h>
+#include <llvm-c/Support.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Config/llvm-config.h>
+
+#include <memory>
+
+#include "emit_ptx/emit.h"
+
+namespace kgen {
+namespace {
+
+constexpr const char* kTriple = "nvptx64-nvidia-cuda";
+
+/// Schedules unroll and vectorise for themselves, and the assembler optimises again. What is left for LLVM is to turn
+/// variables into registers, fold and share arithmetic, and hoist it out of loops, which takes a fraction of O3's time.
+constexpr const char* kPasses =
+    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse<memssa>,adce,simplifycfg)";
+
+template <auto Dispose, class T>
+auto own(T* pointer) {
+  return std::unique_ptr<T, decltype([](T* p) { Dispose(p); })>(pointer);
+}
+
+std::string take_message(char* message) { return message ? std::string(own<LLVMDisposeMessage>(message).get()) : ""; }
+
+LLVMTargetRef nvptx() {
+  static LLVMTargetRef target = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    const std::array options = {"kgen", "-nvptx-short-ptr", "-disable-nvptx-load-store-vectorizer"};
+    LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
+    return LLVMGetTargetFromName("nvptx64");
+  }();
+  return target;
+}
+
+/// Parses and optimises the module, then hands it and its target machine to `finish`.
+template <class Finish>
+std::string with_module(const std::string& text, const Pair& pair, Finish finish) {
+  // LLVM needs only the target's own floor; later instructions reach it as inline assembly. So it never meets a
+  // version that is newer than it knows.
+  const Version floor = pair_for(*pair.target, {Feature::kWarpSync}).ptx;
+  const auto machine = own<LLVMDisposeTargetMachine>(
+      LLVMCreateTargetMachine(nvptx(), kTriple, pair.target->name().c_str(), strf("+ptx{}{}", floor.major, floor.minor).c_str(),
+                              LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault));
+  const auto layout = own<LLVMDisposeTargetData>(LLVMCreateTargetDataLayout(machine.get()));
+  const std::string source = strf("target datalayout = \"{}\"\ntarget triple = \"{}\"\n{}",
+                                  take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, text);
+  const auto context = own<LLVMContextDispose>(LLVMContextCreate());
+  const auto buffer = own<LLVMDisposeMemoryBuffer>(LLVMCreateMemoryBufferWithMemoryRange(source.c_str(), source.size(), "kgen", 1));
+  LLVMModuleRef parsed = nullptr;
+  char* message = nullptr;
+  if (LLVMParseIRInContext2(context.get(), buffer.get(), &parsed, &message) != 0) bug(take_message(message));
+  const auto module = own<LLVMDisposeModule>(parsed);
+  const bool broken = LLVMVerifyModule(parsed, LLVMReturnStatusAction, &message) != 0;
+  if (const std::string why = take_message(message); broken) bug(why);
+
+  const auto options = own<LLVMDisposePassBuilderOptions>(LLVMCreatePassBuilderOptions());
+  if (LLVMErrorRef error = LLVMRunPasses(parsed, kPasses, machine.get(), options.get()))
+    bug(own<LLVMDisposeErrorMessage>(LLVMGetErrorMessage(error)).get());
+  return finish(parsed, machine.get());
+}
+
+}  // namespace
+
+std::string optimise_llvm(const std::string& llvm, const Pair& pair) {
+  return with_module(llvm, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) { return take_message(LLVMPrintModuleToString(module)); });
+}
+
+std::string emit_ptx(const std::string& llvm, const Pair& pair) {
+  return with_module(llvm, pair, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
+    LLVMMemoryBufferRef out = nullptr;
+    char* message = nullptr;
+    if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &out) != 0) bug(take_message(message));
+    const auto buffer = own<LLVMDisposeMemoryBuffer>(out);
+    const std::string_view ptx(LLVMGetBufferStart(out), LLVMGetBufferSize(out));
+    const std::optional<Pair> declared = read_header(ptx);
+    ensure(declared && declared->target == pair.target, "LLVM does not know this target");
+    return pair.header() + std::string(ptx.substr(ptx.find('\n', ptx.find(".address_size")) + 1));
+  });
+}
+
+std::string llvm_version() { return LLVM_VERSION_STRING; }
+
+}  // namespace kgen
