@@ -1,0 +1,1 @@
+kgen_component(compiler USES kgen_emit_ptx)

@@ -1,0 +1,68 @@
+// The one description of each block format. Every schedule that reads or writes blocks derives from it.
+//
+// An element is  scale × (level − zero) − minimum.  Its level is its code, or the code's entry in a table. The scale and
+// the minimum of its group are the block's f16 numbers, each times a small integer of the group if the format has those.
+//
+// Codes and the small integers are assembled from planes. Q6_K keeps the low four bits of its codes in a plane with
+// run = 64: bytes 0 to 63 hold elements 0 to 63 in their low nibbles and 64 to 127 in their high ones, and the next 64
+// bytes do the same for the second half.
+#pragma once
+
+#include <vector>
+
+#include "formats/types.h"
+
+namespace kgen {
+
+struct Plane {
+  int offset;        ///< Of its first byte in the block.
+  int bits;          ///< That it holds of each item.
+  int run;           ///< Consecutive items in consecutive bytes, before the next bit position of the same bytes.
+  int position = 0;  ///< Of its bits in the item.
+  int per_byte = 8 / bits;
+  int shift = 0;  ///< Of the first bit position.
+  /// The items that it serves. The first is a multiple of their number.
+  int first = 0;
+  int end = 256;
+
+  // Both maps only move the index's bits, so each is additive over indices with no bit in common.
+  template <class Index>
+  Index byte_of(const Index& i) const {
+    return i % (end - first) / (run * per_byte) * run + i % run;
+  }
+  template <class Index>
+  Index shift_of(const Index& i) const {
+    return i / run % per_byte * bits;
+  }
+};
+
+using Field = std::vector<Plane>;
+
+/// The number of bits of an item.
+int width_of(const Field& field);
+
+struct BlockFormat {
+  DType type;
+  int group;  ///< Elements that share a scale.
+  int scale_at;
+  int minimum_at;  ///< -1 for none.
+  Field codes;
+  Field scales = {};
+  Field minimums = {};
+  std::span<const int8_t> table = {};
+
+  int size() const { return info(type).block; }
+  int bytes() const { return info(type).bytes; }
+  bool has_minimum() const { return minimum_at >= 0; }
+  /// The formats with no small integers store what is added, the others what is taken away.
+  double minimum_sign() const { return minimums.empty() ? -1 : 1; }
+
+  /// What is taken from a field's items: without a minimum they are centred, and a whole byte is in two's complement.
+  int zero_of(const Field& field) const { return has_minimum() || width_of(field) == 8 ? 0 : 1 << (width_of(field) - 1); }
+  int zero() const { return table.empty() ? zero_of(codes) : 0; }
+  bool signed_levels() const { return !table.empty() || width_of(codes) == 8; }
+};
+
+const BlockFormat& block_format(DType type);
+
+}  // namespace kgen

@@ -1,0 +1,34 @@
+// The knobs of the schedules, which `--schedule KEY=VALUE` pins.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace kgen {
+
+struct Knob {
+  std::string_view name;
+  int lowest;
+  int highest;
+  std::string_view meaning;
+};
+
+std::span<const Knob> knobs();
+
+class Choices {
+ public:
+  Choices() = default;
+  /// From "KEY=VALUE" words. Refuses an unknown key and a value out of range.
+  explicit Choices(const std::vector<std::string>& flags);
+
+  /// The pinned value, else the schedule's own.
+  int get(std::string_view knob, int fallback) const;
+  std::string text() const;
+
+ private:
+  std::map<std::string, int, std::less<>> pinned_;
+};
+
+}  // namespace kgen

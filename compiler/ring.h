@@ -1,0 +1,51 @@
+// A ring of stages in shared memory, which one warp fills by bulk copies while others drain it.
+#pragma once
+
+#include "ir/thread_builder.h"
+
+namespace kgen {
+
+class Ring {
+ public:
+  struct Plan {
+    int stages;
+    int stage_bytes;
+    int in_flight;  ///< Stages that may be on their way at once. Small loads queue behind them.
+    int copiers;    ///< Lanes that each take part in every stage.
+    int consumer_warps;
+    bool evict_first;
+  };
+  static constexpr int kMostStages = 16;
+  static constexpr int kOverheadBytes = kMostStages * 16 + 128;
+
+  /// The whole block must construct it: it ends with a barrier.
+  Ring(Builder& k, const Plan& plan);
+
+  /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the next
+  /// free stage. All three are multiples of 16.
+  void fill(const Value& offset, const Value& source, const Value& bytes);
+
+  /// Every consumer warp calls this for every stage. `use` gets the stage's address once it is full.
+  void drain(const std::function<void(Value)>& use);
+
+ private:
+  /// A stage, and the parity of the turn around the ring.
+  struct Cursor {
+    Var stage, parity;
+  };
+  Cursor start();
+  void advance(Cursor& cursor) const;
+  Value full(const Cursor& cursor) const { return cursor.stage * 8 + barriers_; }
+  Value empty(const Cursor& cursor) const { return full(cursor) + plan_.stages * 8; }
+  Value data(const Cursor& cursor) const { return cursor.stage * plan_.stage_bytes + data_; }
+
+  Builder& k_;
+  Plan plan_;
+  int barriers_;
+  int data_;
+  Cursor next_;    ///< Each thread has one role, so both share it.
+  Cursor landed_;
+  Var issued_;
+};
+
+}  // namespace kgen
