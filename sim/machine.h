@@ -1,0 +1,176 @@
+// The state of a running kernel: a grid of blocks of warps.
+#pragma once
+
+#include <bit>
+#include <list>
+#include <random>
+
+#include "sim/memory.h"
+#include "sim/program.h"
+#include "sim/races.h"
+
+namespace kgen::sim {
+
+using Size3 = std::array<uint32_t, 3>;
+
+struct Launch {
+  const Function* function = nullptr;
+  Size3 grid{};
+  Size3 block{};
+  uint32_t dynamic_shared_bytes = 0;
+  std::string parameters;
+  bool dependent = false;
+};
+
+/// How a launch is run.
+struct Setting {
+  const Memory* memory = nullptr;
+  bool checks = true;  ///< For races, unfinished copies and the rules of dependent launch.
+  uint64_t seed = 0;
+  uint64_t step_limit = 0;     ///< For one warp.
+  uint64_t resident_blocks = 0;  ///< That the card holds at once.
+  uint32_t serial = 0;         ///< Of this launch.
+  uint32_t first_in_flight = 0;  ///< The oldest launch that could still be running when this one starts.
+};
+
+/// Runs all blocks, on all cores. Throws a Failure with the kernel, the thread and the line.
+void run_grid(const Launch& launch, const Setting& setting);
+
+template <class Visit>
+void for_each_lane(Mask mask, Visit visit) {
+  for (; mask != 0; mask &= mask - 1) visit(std::countr_zero(mask));
+}
+
+enum class Space : uint8_t { kGeneric, kGlobal, kNonCoherent, kShared, kLocal, kParameter };
+
+/// An asynchronous copy. Its data arrive as late as is legal: when somebody waits for it.
+struct Copy {
+  uint32_t to;
+  const char* from;
+  uint32_t bytes;
+  uint32_t source_bytes;  ///< The rest are zeros.
+  uint32_t line;
+  int lane;
+  uint32_t group;
+};
+
+struct MemoryBarrier {
+  int expected = 0;
+  int pending = 0;
+  int64_t bytes = 0;  ///< Announced and not yet landed.
+  uint32_t phase = 0;
+  std::vector<Copy> copies;
+  RaceDetector::Clock arrivals{};
+  RaceDetector::Clock completed{};
+};
+
+class Block;
+
+class Warp {
+ public:
+  Warp(Block& owner, int number);
+
+  template <class T>
+  T* lanes(Register r) {
+    return reinterpret_cast<T*>(reinterpret_cast<char*>(registers_.data()) + r.offset);
+  }
+  Mask& predicate(Register r) { return *lanes<Mask>(r); }
+  uint64_t get(Register r, int lane) { return r.bytes == 8 ? lanes<uint64_t>(r)[lane] : r.bytes == 4 ? lanes<uint32_t>(r)[lane] : predicate(r) >> lane & 1; }
+  void set(Register r, int lane, uint64_t value) {
+    if (r.bytes == 8) lanes<uint64_t>(r)[lane] = value;
+    if (r.bytes == 4) lanes<uint32_t>(r)[lane] = static_cast<uint32_t>(value);
+    if (r.bytes == 0) predicate(r) = (predicate(r) & ~(1U << lane)) | (value != 0 ? 1U : 0U) << lane;
+  }
+
+  /// The host's view of an access, once it has passed every check. `stored` is what a write will put there.
+  char* memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind, const void* stored = nullptr);
+  [[noreturn]] void fault(cu::Result result, int lane, const std::string& what) const;
+
+  void start();
+  /// Runs up to `budget` instructions. False if nothing has changed.
+  bool run(int budget);
+  std::string describe_wait() const;
+
+  // For instructions that steer. Until one of these is called, their lanes stand at the next instruction.
+  void jump(int lane, uint32_t to) { next_[lane] = to; }
+  void retry_later(Mask lanes);
+  void exit(Mask lanes);
+  /// Lets others run at the next backward branch, since these lanes may be waiting for them.
+  void note_polling() { polled_ = true; }
+
+  Block& block;
+  const int index;
+  uint32_t pc = 0;
+  Mask live = 0;
+  Mask waited = 0;  ///< Past griddepcontrol.wait.
+  Mask at_barrier = 0;
+  Mask carry = 0;
+  int barrier = 0;  ///< Which, for the lanes `at_barrier`.
+  uint32_t barrier_threads = 0;
+  uint32_t barrier_votes = 0, barrier_voters = 0;
+  std::vector<Copy> copies;
+  std::array<uint32_t, kWarpSize> committed_groups{};
+
+ private:
+  Mask select_lanes(uint32_t& rejoin);
+  bool run_lanes(Mask active, uint32_t rejoin, int& budget);
+  void place(Mask lanes, uint32_t at);
+  bool is_spinning();
+  char* global_memory(Space space, uint64_t address, uint32_t bytes, int lane, bool writes);
+  char* shared_memory(uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind, const void* stored);
+
+  std::vector<uint64_t> registers_;
+  std::vector<char> local_;
+  std::array<uint32_t, kWarpSize> next_{};
+  Mask gathering_ = 0;  ///< At a collective that others have yet to reach.
+  Mask resting_ = 0;    ///< Until the next turn.
+  bool polled_ = false;
+  uint32_t polls_ = 0;
+  uint64_t last_state_ = 0;
+  uint64_t steps_ = 0;
+};
+
+class Block {
+ public:
+  static constexpr int kBarriers = 16;
+
+  Block(const Launch& launch, const Setting& setting);
+
+  void start(uint64_t number);
+  /// Gives each warp a turn. False if nothing has changed.
+  bool step();
+  bool done() const { return live_warps_ == 0; }
+  [[noreturn]] void report_deadlock() const;
+
+  /// A whole warp has arrived. `threads` is 0 for the whole block.
+  void arrive(Warp& warp, int barrier, uint32_t threads);
+  /// Called when lanes exit, since that can complete a barrier.
+  void note_exit(Warp& warp);
+  /// Writes an asynchronous copy's data.
+  void land(const Copy& copy, int warp);
+  /// The index into `shared` of a range of addresses, or -1.
+  int64_t shared_index(uint64_t address, uint64_t bytes) const;
+
+  const Launch& launch;
+  const Setting& setting;
+  Size3 position{};
+  std::vector<char> shared;
+  RaceDetector races;
+  std::map<uint64_t, MemoryBarrier> memory_barriers;
+
+ private:
+  struct Barrier {
+    uint32_t expected = 0;
+    Mask arrived = 0;  ///< Warps.
+    uint32_t votes = 0, voters = 0;
+    RaceDetector::Clock clock{};
+  };
+  void try_release(int number);
+
+  std::vector<Warp> warps_;
+  std::array<Barrier, kBarriers> barriers_;
+  int live_warps_ = 0;
+  std::minstd_rand random_;
+};
+
+}  // namespace kgen::sim
