@@ -13,6 +13,7 @@ struct Knob {
   int lowest;
   int highest;
   std::string_view meaning;
+  std::vector<int> tried = {};  ///< The values that `kgen tune` tries.
 };
 
 std::span<const Knob> knobs();
@@ -25,6 +26,9 @@ class Choices {
 
   /// The pinned value, else the schedule's own.
   int get(std::string_view knob, int fallback) const;
+  /// These pins on top of `others`.
+  Choices over(const Choices& others) const;
+  const std::map<std::string, int, std::less<>>& pins() const { return pinned_; }
   std::string text() const;
 
  private:

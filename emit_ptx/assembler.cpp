@@ -47,6 +47,8 @@ const Assembler& identify(const std::string& path) {
   return assembler;
 }
 
+}  // namespace
+
 std::map<std::string, Resources> read_resources(const std::string& log) {
   std::map<std::string, Resources> resources;
   Resources* current = nullptr;
@@ -62,7 +64,9 @@ std::map<std::string, Resources> read_resources(const std::string& log) {
   return resources;
 }
 
-}  // namespace
+std::string assembler_identity() {
+  return join(assembler_paths(), "\n", [](const std::string& path) { return identify(path).banner; });
+}
 
 Assembled Assembler::assemble(const std::string& ptx, const Target& target) const {
   const TemporaryFolder folder;

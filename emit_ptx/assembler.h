@@ -28,6 +28,12 @@ struct AssemblerChoice {
   std::string why_none;
 };
 
+/// Changes whenever `find_assembler` could give another answer.
+std::string assembler_identity();
+
+/// The registers and spills of each entry point, from the log of `ptxas -v`.
+std::map<std::string, Resources> read_resources(const std::string& log);
+
 /// Tries the programs in KGEN_PTXAS (separated by colons) if it is set, else every toolkit on the machine.
 AssemblerChoice find_assembler(const Pair& pair, const PtxPolicy& policy);
 

@@ -1,6 +1,8 @@
 // Bundles (.kgb): kernels' signatures, with plans and code for many targets. docs/formats.md has the layout.
 #pragma once
 
+#include <memory>
+
 #include "formats/plan.h"
 #include "targets/versions.h"
 
@@ -17,13 +19,18 @@ struct Resources {
   int stack_bytes = 0;
 };
 
+/// One module. The kernels of a CUDA source share theirs.
+struct Code {
+  std::string ptx;
+  std::string cubin;  ///< Empty where no assembler could make one.
+};
+
 /// One kernel, compiled for one target.
 struct Image {
   std::string target;  ///< By name, so that a reader can pass over a target that it does not know.
   Version ptx_version;
   Plan plan;
-  std::string ptx;
-  std::string cubin;                 ///< Empty where no assembler could make one.
+  std::shared_ptr<const Code> code;
   Version toolkit;                   ///< The CUDA release that made the cubin.
   std::vector<Resources> resources;  ///< For each entry point, where there is a cubin.
 };

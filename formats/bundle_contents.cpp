@@ -1,5 +1,6 @@
 // The contents of a bundle. Each structure lists its fields once, for both the writer and the reader.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "formats/bundle.h"
@@ -28,20 +29,35 @@ auto fields(Is<EntryPoint> auto& e) {
 auto fields(Is<Launch> auto& l) { return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block); }
 auto fields(Is<Plan> auto& p) { return std::tie(p.entries, p.launches, p.workspace_bytes); }
 auto fields(Is<Resources> auto& r) { return std::tie(r.registers, r.spill_bytes, r.stack_bytes); }
+auto fields(Is<Code> auto& c) { return std::tie(c.ptx, c.cubin); }
 auto fields(Is<Image> auto& i) {
-  return std::tie(i.target, i.ptx_version, i.plan, i.ptx, i.cubin, i.toolkit, i.resources);
+  return std::tie(i.target, i.ptx_version, i.plan, i.code, i.toolkit, i.resources);
 }
 auto fields(Is<BundledKernel> auto& k) { return std::tie(k.signature, k.images); }
 auto fields(Is<BundleData> auto& b) { return std::tie(b.kernels, b.recipe); }
 
+// Code is written as its number among the modules so far, and follows only if that number is new.
+using SharedCode = std::shared_ptr<const Code>;
+struct Writer : ByteWriter {
+  std::map<SharedCode, uint32_t> modules;
+};
+struct Reader : ByteReader {
+  using ByteReader::ByteReader;
+  std::vector<SharedCode> modules;
+};
+
 template <class T>
-void put(ByteWriter& out, const T& value) {
+void put(Writer& out, const T& value) {
   if constexpr (std::is_scalar_v<T>) {
     out.number(value);
   } else if constexpr (Is<T, std::string>) {
     out.text(value);
   } else if constexpr (Is<T, Expr>) {
     put(out, value.terms());
+  } else if constexpr (Is<T, SharedCode>) {
+    const auto [module, fresh] = out.modules.try_emplace(value, out.modules.size());
+    out.number(module->second);
+    if (fresh) put(out, *value);
   } else if constexpr (requires { value.size(); }) {
     out.number(static_cast<uint32_t>(value.size()));
     for (const auto& item : value) put(out, item);
@@ -51,7 +67,7 @@ void put(ByteWriter& out, const T& value) {
 }
 
 template <class T>
-void get(ByteReader& in, T& value) {
+void get(Reader& in, T& value) {
   if constexpr (Is<T, bool>) {
     value = in.number<uint8_t>("a flag") != 0;
   } else if constexpr (std::is_scalar_v<T>) {
@@ -64,6 +80,15 @@ void get(ByteReader& in, T& value) {
     const std::optional<Expr> expr = Expr::from_terms(std::move(terms));
     if (!expr) in.damaged("an expression of a plan is malformed");
     value = *expr;
+  } else if constexpr (Is<T, SharedCode>) {
+    const auto number = in.number<uint32_t>("a module's number");
+    if (number > in.modules.size()) in.damaged("an image names a module that is not there");
+    if (number == in.modules.size()) {
+      Code code;
+      get(in, code);
+      in.modules.push_back(std::make_shared<const Code>(std::move(code)));
+    }
+    value = in.modules[number];
   } else if constexpr (requires { value.size(); }) {
     for (auto count = in.number<uint32_t>("a list"); count > 0; count--) get(in, value.emplace_back());
   } else {
@@ -102,19 +127,19 @@ bool is_valid(const Image& image) {
   };
   return is_identifier(image.target) && std::ranges::all_of(plan.entries, valid_entry) &&
          std::ranges::all_of(plan.launches, valid_launch) &&
-         image.resources.size() == (image.cubin.empty() ? 0 : plan.entries.size());
+         image.resources.size() == (image.code->cubin.empty() ? 0 : plan.entries.size());
 }
 
 }  // namespace
 
 std::string write_contents(const BundleData& bundle) {
-  ByteWriter out;
+  Writer out;
   put(out, bundle);
   return out.bytes();
 }
 
 BundleData read_contents(std::string_view bytes, const std::string& name) {
-  ByteReader in(bytes, name);
+  Reader in(bytes, name);
   BundleData bundle;
   get(in, bundle);
   if (in.remaining() != 0) in.damaged("bytes follow its contents");

@@ -19,7 +19,7 @@ std::vector<Candidate> candidates(const BundledKernel& kernel) {
   std::vector<Candidate> all;
   for (const Image& image : kernel.images)
     for (const bool cubin : {true, false})
-      if (!(cubin ? image.cubin : image.ptx).empty()) all.push_back({&image, find_target(image.target), cubin});
+      if (!(cubin ? image.code->cubin : image.code->ptx).empty()) all.push_back({&image, find_target(image.target), cubin});
   std::ranges::sort(all, [](const Candidate& a, const Candidate& b) {
     return a.cubin != b.cubin ? a.cubin : std::greater<>()(a.target, b.target);
   });
@@ -58,7 +58,7 @@ std::string why_unfit(const Candidate& candidate, const Device& device) {
 std::string try_loading(const Candidate& candidate, const std::shared_ptr<Device>& device, LoadedImage& loaded) {
   const Image& image = *candidate.image;
   Refusal refusal;
-  loaded = {&image, candidate.description(), Module::load(device, candidate.cubin ? image.cubin : image.ptx, image.ptx, refusal), {}};
+  loaded = {&image, candidate.description(), Module::load(device, candidate.cubin ? image.code->cubin : image.code->ptx, image.code->ptx, refusal), {}};
   if (!loaded.module) return "the driver answered " + refusal.text;
   for (const EntryPoint& entry : image.plan.entries) {
     const Module::Function* function = loaded.module->find(entry.name);

@@ -75,18 +75,21 @@ constexpr auto kRows = std::to_array<Row>({
 
 void arithmetic(Statement& s, const Row& row) {
   const Scalar t = s.take_type();
-  const auto function = [t, row, rounding = Rounding(s), keeps_nan = s.take("NaN")](U a, U b, U c, U) {
+  // In mixed precision, all operands but the last are narrower than the result.
+  const Scalar first = Scalar::parse(s.take_any({"f16", "bf16"})).value_or(t);
+  const Scalar second = row.operands == 3 ? first : t;
+  const auto function = [=, rounding = Rounding(s), keeps_nan = s.take("NaN")](U a, U b, U c, U) {
     U result = 0;
     for (int shift = 0; shift < t.total_bits(); shift += t.bits) {
-      const Real x = rounding.read(t, a >> shift);
-      const Real y = rounding.read(t, b >> shift);
+      const Real x = rounding.read(first, a >> shift);
+      const Real y = rounding.read(second, b >> shift);
       result |= rounding.write(t, keeps_nan && std::isunordered(x, y) ? x + y : row.function(x, y, rounding.read(t, c >> shift))) << shift;
     }
     return result;
   };
   if (row.operands == 1) s.emit_lanewise(t, {t}, function);
-  if (row.operands == 2) s.emit_lanewise(t, {t, t}, function);
-  if (row.operands == 3) s.emit_lanewise(t, {t, t, t}, function);
+  if (row.operands == 2) s.emit_lanewise(t, {first, t}, function);
+  if (row.operands == 3) s.emit_lanewise(t, {first, second, t}, function);
 }
 
 /// A 64-bit integer is exact in a long double.

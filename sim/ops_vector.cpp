@@ -160,6 +160,7 @@ bool convert(Statement& s, Scalar to) {
 
 bool packed_bytes(Statement& s, Scalar type) {
   using U = uint32_t;
+  if (s.name() == "prmt" && s.take("f4e")) return emit<U, U, U, U>(s, [](U a, U b, U c) { return permute(a, b, 0x3210 + c % 4 * 0x1111); });
   if (s.name() == "prmt") return emit<U, U, U, U>(s, [](U a, U b, U c) { return permute(a, b, c); });
   if (s.name() == "shf") return s.take("r") && s.take("wrap") && emit<U, U, U, U>(s, [](U a, U b, U n) { return a >> (n & 31) | b << 1 << (31 - (n & 31)); });
   s.require(Feature::kDp4a);
@@ -178,6 +179,7 @@ bool decode_vector_arithmetic(Statement& s) {
   if (std::ranges::count(kNames, s.name()) == 0 || !s.take_any({"ftz", "sat", "cc", "rz", "rm", "rp", "NaN", "hi", "relu"}).empty()) return false;
   const Scalar type = s.take_type();
   if (s.name() == "cvt") return convert(s, type);
+  if (!s.take_any({"f16", "bf16"}).empty()) return false;
   if (s.name() == "prmt" || s.name() == "shf" || s.name() == "dp4a") return packed_bytes(s, type);
   if (type.bits < 32 || type.kind == 't') return false;
   if (type.kind == 'f') return type.bits == 32 ? real<float>(s) : real<double>(s);

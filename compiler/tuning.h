@@ -1,0 +1,30 @@
+// Tuning files: the schedule choices that `kgen tune` found, by kernel and target. docs/formats.md has the layout.
+#pragma once
+
+#include "compiler/choices.h"
+#include "formats/signature.h"
+#include "targets/targets.h"
+
+namespace kgen {
+
+struct Tuning {
+  struct Entry {
+    std::string kernel;
+    std::string signature;
+    std::string target;
+    Choices choices;
+    double microseconds = 0;
+  };
+
+  static Tuning read(const std::string& path);
+  std::string text() const;
+
+  /// Replaces an entry for the same signature and target.
+  void add(const Entry& entry);
+  /// The entry for this signature, else the first for a kernel of this name, else no choices.
+  Choices choices_for(const Signature& kernel, const Target& target) const;
+
+  std::vector<Entry> entries;
+};
+
+}  // namespace kgen

@@ -1,0 +1,172 @@
+#include "tools/harness/inputs.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "ir/reference.h"
+#include "support/bytes.h"
+#include "support/small_floats.h"
+
+namespace kgen {
+namespace {
+
+using Random = std::mt19937_64;
+
+/// A large tensor repeats after this many bytes' worth of blocks. The count is prime, so that no two rows are alike.
+int64_t period_of(DType type) { return info(type).block == 1 ? 1'000'003 : 30'011; }
+
+std::string random_blocks(DType type, int64_t count, double deviation, Random& random) {
+  const TypeInfo& t = info(type);
+  std::string bytes(count * t.bytes, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  const std::vector<int> offsets = scale_offsets(type);
+  std::vector<double> sample(std::min<int64_t>(count, 64) * t.block);
+  const auto measure = [&](double scale, double minimum) {
+    for (int64_t block = 0; block < std::ssize(sample) / t.block; block++)
+      for (size_t i = 0; i < offsets.size(); i++) write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? scale : minimum));
+    decode(type, bytes, 0, sample);
+    return std::accumulate(sample.begin(), sample.end(), 0.0);
+  };
+  // The minimum is set so that the elements have a mean of about zero, as real weights do.
+  const double ratio = offsets.size() == 1 ? 0 : -measure(1, 0) / std::copysign(std::max(std::abs(measure(0, 1)), 1.0), measure(0, 1));
+  measure(1, ratio);
+  const double scale = deviation / std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 1e-9) / static_cast<double>(sample.size()));
+  std::uniform_real_distribution<double> spread(0.5, 1.45);
+  for (int64_t block = 0; block < count; block++) {
+    const double own = scale * spread(random) * (random() % 2 == 0 ? 1 : -1);
+    for (size_t i = 0; i < offsets.size(); i++) write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? own : own * ratio));
+  }
+  return bytes;
+}
+
+/// An operand's place: the op that takes it, under any views.
+struct Use {
+  const Node* op = nullptr;
+  size_t operand = 0;
+};
+
+class Generator {
+ public:
+  Generator(const Signature& signature, const OpKernel* kernel, std::span<const int64_t> dims, size_t parameter, uint64_t seed)
+      : signature_(signature), kernel_(kernel), dims_(dims), p_(signature.parameters[parameter]), shape_(signature.evaluate(p_.shape, dims)),
+        random_(seed * 1'000'003 + parameter) {
+    if (!kernel) return;
+    for (const Node& node : kernel->nodes)
+      for (size_t i = 0; info(node.op).kind != OpInfo::kView && i < node.operands.size(); i++)
+        if (node.operands[i] != kAbsent && kernel->viewed(node.operands[i]) == kernel->bindings[parameter] && (!use_.op || i > use_.operand)) use_ = {&node, i};
+  }
+
+  HostTensor make() {
+    if (element_count(shape_) > kMaxElements) refuse("'{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p_.name);
+    if (p_.role == Parameter::kOutput) return HostTensor::zeros(p_.type, shape_);
+    const Op op = use_.op ? use_.op->op : Op::kParameter;
+    if (use_.operand > 0 && is_integer(p_.type) && op == Op::kAttention) return attention_indices();
+    if (use_.operand == 1 && op == Op::kEmbed) return uniform(0, extent(0, 0));
+    if (use_.operand == 2 && op == Op::kStore) return shuffled(slot_count());
+    if (op == Op::kRope && use_.operand > 0) return use_.operand == RopeOperand::kPositions ? uniform(0, 4096) : uniform(1, 8);
+    if (op == Op::kRmsnorm && use_.operand > 0) return use_.operand == 1 ? uniform(0.5, 1.5) : uniform(1e-6, 1e-4);
+    if (p_.scalar && !is_integer(p_.type)) return uniform(0.25, 0.75);
+    if (op == Op::kDiv && use_.operand == 1 && !is_block(p_.type)) return uniform(1, 4);
+    const bool weight = use_.operand == 1 && info(op).kind == OpInfo::kProduct && p_.type != DType::kF8e4m3;
+    return random_tensor(p_.type, shape_, weight ? 1 / std::sqrt(std::max(extent(1, op == Op::kLinear ? 1 : 0), 1.0)) : 1, random_());
+  }
+
+ private:
+  std::vector<int64_t> shape_of(size_t operand) const { return signature_.evaluate((*kernel_)[use_.op->operands[operand]].shape, dims_); }
+  double extent(size_t operand, size_t axis) const { return static_cast<double>(shape_of(operand)[axis]); }
+  double slot_count() const {
+    const std::vector<int64_t> cache = shape_of(0);
+    return static_cast<double>(element_count(std::span(cache).first(cache.size() - shape_of(1).size() + shape_of(2).size())));
+  }
+
+  std::vector<double> draw(double from, double below) {
+    std::vector<double> values(element_count(shape_));
+    for (double& value : values) value = from + (below - from) * std::uniform_real_distribution<double>()(random_);
+    return values;
+  }
+  HostTensor uniform(double from, double below) { return encode(p_.type, shape_, draw(from, below)); }
+
+  /// Distinct numbers below `limit`, as far as there are enough.
+  HostTensor shuffled(double limit) {
+    std::vector<double> values(std::max(element_count(shape_), static_cast<int64_t>(std::min(limit, 1e6))));
+    for (size_t i = 0; i < values.size(); i++) values[i] = std::fmod(static_cast<double>(i), std::max(limit, 1.0));
+    std::ranges::shuffle(values, random_);
+    return encode(p_.type, shape_, std::span(values).first(element_count(shape_)));
+  }
+
+  HostTensor attention_indices() {
+    using enum AttentionOperand::Index;
+    const double capacity = extent(kK, 1) * (use_.op->operands[kPages] == kAbsent ? 1 : extent(kPages, 1));
+    if (use_.operand == kPages) return shuffled(extent(kK, 0));
+    if (use_.operand != kStarts) return uniform(1, capacity + 1);
+    const std::vector<int64_t> q = shape_of(kQ);
+    std::vector<double> starts = draw(0, static_cast<double>(element_count(std::span(q).first(q.size() - 2)) + 1));
+    std::ranges::sort(starts);
+    if (!starts.empty()) starts[0] = 0;
+    return encode(p_.type, shape_, starts);
+  }
+
+  const Signature& signature_;
+  const OpKernel* kernel_;
+  std::span<const int64_t> dims_;
+  const Parameter& p_;
+  std::vector<int64_t> shape_;
+  Random random_;
+  Use use_;
+};
+
+}  // namespace
+
+void choose_dims(const Signature& signature, std::span<int64_t> dims) {
+  constexpr int64_t kUsual = 5;
+  std::vector<bool> open(dims.size());
+  for (size_t i = 0; i < dims.size(); i++) {
+    const Symbol& s = signature.symbols[i];
+    open[i] = dims[i] < 0;
+    if (open[i]) dims[i] = std::min(round_up(kUsual, s.multiple), s.max / s.multiple * s.multiple);
+  }
+  for (const auto& [whole, part] : signature.multiples) {
+    for (size_t i = 0; i < dims.size(); i++) {
+      const int64_t needed = signature.evaluate(part, dims);
+      const int64_t missing = needed / std::max<int64_t>(std::gcd(signature.evaluate(whole, dims), needed), 1);
+      if (!open[i] || missing <= 1) continue;
+      if (std::ranges::count(whole.names, signature.symbols[i].name) > 0) dims[i] *= missing;
+      if (std::ranges::count(part.names, signature.symbols[i].name) > 0) dims[i] = signature.symbols[i].multiple;
+    }
+  }
+  signature.check_dims(dims);
+}
+
+HostTensor random_tensor(DType type, const std::vector<int64_t>& shape, double deviation, uint64_t seed) {
+  Random random(seed);
+  const TypeInfo& t = info(type);
+  const int64_t blocks = element_count(shape) / t.block;
+  const int64_t distinct = std::min(blocks, period_of(type));
+  HostTensor tensor{type, shape, {}};
+  if (blocks == 0) return tensor;
+  if (is_block(type)) {
+    tensor.bytes = random_blocks(type, distinct, deviation, random);
+  } else {
+    std::vector<double> values(distinct);
+    std::normal_distribution<double> normal(0, deviation);
+    const double lowest = t.kind == TypeInfo::kSigned ? -100 : 0;
+    for (double& value : values) value = !is_integer(type) ? normal(random) : lowest + static_cast<double>(random() % (type == DType::kI1 ? 2 : 201));
+    tensor.bytes = encode(type, {distinct}, values).bytes;
+  }
+  const auto size = static_cast<size_t>(blocks * t.bytes);
+  tensor.bytes.reserve(size);
+  while (tensor.bytes.size() < size) tensor.bytes.append(tensor.bytes.data(), std::min(tensor.bytes.size(), size - tensor.bytes.size()));
+  return tensor;
+}
+
+CallData seeded_call(const Signature& signature, const OpKernel* kernel, std::vector<int64_t> dims, uint64_t seed, std::map<size_t, HostTensor> given) {
+  CallData call{std::move(dims), {}};
+  call.dims.resize(signature.symbols.size(), -1);
+  choose_dims(signature, call.dims);
+  for (size_t i = 0; i < signature.parameters.size(); i++)
+    call.tensors.push_back(given.contains(i) ? std::move(given[i]) : Generator(signature, kernel, call.dims, i, seed).make());
+  return call;
+}
+
+}  // namespace kgen

@@ -1,0 +1,55 @@
+#include "tools/kgen/source_flags.h"
+
+#include "emit_ptx/assembler.h"
+
+namespace kgen {
+
+void SourceFlags::declare(Flags& flags) {
+  flags.list("-D,--define", defines, "NAME=VALUE", "Fix a named dimension or type; for .cu sources, a macro");
+  flags.list("-I,--include", include_folders, "FOLDER", "Where .cu sources find their headers");
+  flags.text("--ptx-version", ptx_version, "X.Y", "Pin .version; the default is the lowest that works");
+  flags.text("--min-driver", min_driver, "DRIVER", "Use nothing that this driver (535) or CUDA version (12.2) lacks");
+  flags.list("--schedule", schedule, "KEY=VALUE", "Pin a schedule's choice; `kgen tune --help` lists the keys");
+  flags.text("--tuning", tuning, "FILE", "Take the choices from a file that `kgen tune` wrote");
+}
+
+Build SourceFlags::build() const {
+  Build result{.options = {.choices = Choices(schedule)}, .warn = warn};
+  if (!ptx_version.empty()) result.options.ptx.pinned = parse_ptx_version(ptx_version);
+  if (!min_driver.empty()) result.options.ptx.min_driver = parse_driver(min_driver);
+  if (!tuning.empty()) result.tuning = Tuning::read(tuning);
+  result.progress = [](size_t done, size_t total) { show_progress("compiling", done, total); };
+  return result;
+}
+
+void declare_device(Flags& flags, std::string& device) {
+  flags.text("--device", device, "DEVICE", "cuda[:N], or sim[:sm_86,cuda=11.8,...]; the default is $KGEN_DEVICE, else cuda");
+}
+
+Device open_device(const std::string& name) { return Device(name.empty() ? nullptr : name.c_str()); }
+
+const Target& native_target(const Device& device) {
+  kgen_probe_attempt chosen;
+  if (kgen_probe(device, nullptr, nullptr, &chosen) != KGEN_OK) throw Exit{kNoDevice, kgen_last_error()};
+  return parse_target(chosen.target);
+}
+
+BundleData compile_for(const Device& device, const Target& target, const Program& program, Build build) {
+  const kgen_device_info card = device.info();
+  PtxPolicy& policy = build.options.ptx;
+  if (!policy.pinned && !policy.min_driver && program.cuda.empty())
+    for (const Release& release : releases())
+      if (release.cuda <= Version{card.cuda_major, card.cuda_minor}) policy.min_driver = release;
+  build.options.for_any_card = target.capability() != Version{card.capability_major, card.capability_minor};
+  build.cubins = !program.cuda.empty() || (card.simulated == 0 && !build.options.for_any_card && find_assembler(pair_for(target), policy).assembler);
+  return compile_bundle(program, std::array{&target}, build);
+}
+
+std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device) {
+  std::vector<std::string> words = split(list, ",; \t\r\n");
+  for (std::string& word : words)
+    if (lower_case(word) == "native") word = native_target(open_device(device)).name();
+  return parse_targets(join(words));
+}
+
+}  // namespace kgen

@@ -1,0 +1,30 @@
+// The flags of every command that compiles.
+#pragma once
+
+#include <kgen.hpp>
+
+#include "compiler/pipeline.h"
+#include "tools/kgen/commands.h"
+
+namespace kgen {
+
+struct SourceFlags {
+  std::vector<std::string> defines, include_folders, schedule;
+  std::string ptx_version, min_driver, tuning;
+
+  void declare(Flags& flags);
+  Program read(const std::vector<std::string>& paths) const { return Program::read(paths, defines, include_folders); }
+  Build build() const;
+};
+
+void declare_device(Flags& flags, std::string& device);
+/// An empty name is the default device.
+Device open_device(const std::string& name);
+/// The best target that the probe finds.
+const Target& native_target(const Device& device);
+/// A bundle that will run on this device alone: within what its driver takes, and with no warning where PTX will do.
+BundleData compile_for(const Device& device, const Target& target, const Program& program, Build build);
+/// A list in which `native` stands for the device's target.
+std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device);
+
+}  // namespace kgen
