@@ -1,0 +1,43 @@
+find_package(GTest)
+if(NOT TARGET GTest::gmock_main)
+  message(FATAL_ERROR "The tests need GoogleTest. On Debian or Ubuntu: apt-get install libgmock-dev. Or set KGEN_BUILD_TESTS=OFF.")
+endif()
+
+add_library(kgen_test_common STATIC common/tool.cpp)
+target_link_libraries(kgen_test_common PUBLIC kgen_runtime_static GTest::gmock_main)
+target_compile_definitions(kgen_test_common PRIVATE KGEN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+set(test_environment KGEN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+if(KGEN_EXECUTABLE)
+  list(APPEND test_environment KGEN_EXECUTABLE=${KGEN_EXECUTABLE})
+endif()
+
+include(GoogleTest)
+
+# kgen_test_program(NAME FOLDERS folder... USES target...)
+function(kgen_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE kgen_test_common ${arg_USES})
+  # Tests spend their time in the libraries, and compile in half the time unoptimised.
+  target_compile_options(${name} PRIVATE -O0)
+  add_dependencies(${name} kgen_sim)
+  set_property(TARGET ${name} PROPERTY CROSSCOMPILING_EMULATOR ${CMAKE_COMMAND} -E env ${test_environment})
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 1500)
+endfunction()
+
+# Without the compiler this one uses KGEN_EXECUTABLE, which is how it runs under the sanitizers.
+kgen_test_program(kgen_runtime_tests FOLDERS unit/runtime gpu/runtime)
+
+find_path(KGEN_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
+if(KGEN_CUDA_INCLUDE)
+  target_include_directories(kgen_runtime_tests SYSTEM PRIVATE ${KGEN_CUDA_INCLUDE})
+endif()
+
+if(KGEN_BUILD_COMPILER)
+  kgen_test_program(kgen_kernel_tests FOLDERS gpu/kernels USES kgen_harness)
+  kgen_test_program(kgen_compiler_tests FOLDERS unit/compiler USES kgen_compiler kgen_harness)
+  add_subdirectory(lit)
+endif()
