@@ -11,6 +11,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_package(Threads REQUIRED)
 
+find_program(KGEN_CCACHE ccache)
+if(KGEN_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${KGEN_CCACHE})
+endif()
+
 # kgen_need(VARIABLE path|library NAME DEBIAN_PACKAGE): finds a header or a library, or says what to install.
 function(kgen_need variable kind name package)
   if(kind STREQUAL "path")
@@ -40,6 +45,9 @@ target_link_libraries(kgen_options INTERFACE Threads::Threads)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 warns falsely inside std::string (GCC bug 105329).
   target_compile_options(kgen_options INTERFACE -Wno-restrict)
+endif()
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  target_compile_options(kgen_options INTERFACE -Wno-unknown-warning-option -Wno-missing-designated-field-initializers)
 endif()
 if(KGEN_SANITIZE)
   target_compile_options(kgen_options INTERFACE -fsanitize=${KGEN_SANITIZE} -fno-sanitize-recover=all -g1)

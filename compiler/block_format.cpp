@@ -13,7 +13,8 @@ int width_of(const Field& field) {
 
 const BlockFormat& block_format(DType type) {
   using enum DType;
-  static constexpr std::array<int8_t, 16> kTable = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+  static constexpr std::array<int8_t, 16> kTable = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                                    1,    13,   25,  38,  53,  69,  89,  113};
   // Twelve bytes of 6-bit numbers: groups 0 to 3 whole, groups 4 to 7 as a nibble and the two bits left over.
   static const Field kScales = {{4, 6, 4, 0, 1, 0, 0, 4}, {12, 4, 4, 0, 1, 0, 4, 8}, {4, 2, 4, 4, 1, 6, 4, 8}};
   static const Field kMinimums = {{8, 6, 4, 0, 1, 0, 0, 4}, {12, 4, 4, 0, 1, 4, 4, 8}, {8, 2, 4, 4, 1, 6, 4, 8}};

@@ -1,7 +1,8 @@
 // The one description of each block format. Every schedule that reads or writes blocks derives from it.
 //
-// An element is  scale × (level − zero) − minimum.  Its level is its code, or the code's entry in a table. The scale and
-// the minimum of its group are the block's f16 numbers, each times a small integer of the group if the format has those.
+// An element is  scale × (level − zero) − minimum.  Its level is its code, or the code's entry in a table. The scale
+// and the minimum of its group are the block's f16 numbers, each times a small integer of the group if the format has
+// those.
 //
 // Codes and the small integers are assembled from planes. Q6_K keeps the low four bits of its codes in a plane with
 // run = 64: bytes 0 to 63 hold elements 0 to 63 in their low nibbles and 64 to 127 in their high ones, and the next 64
@@ -58,7 +59,9 @@ struct BlockFormat {
   double minimum_sign() const { return minimums.empty() ? -1 : 1; }
 
   /// What is taken from a field's items: without a minimum they are centred, and a whole byte is in two's complement.
-  int zero_of(const Field& field) const { return has_minimum() || width_of(field) == 8 ? 0 : 1 << (width_of(field) - 1); }
+  int zero_of(const Field& field) const {
+    return has_minimum() || width_of(field) == 8 ? 0 : 1 << (width_of(field) - 1);
+  }
   int zero() const { return table.empty() ? zero_of(codes) : 0; }
   bool signed_levels() const { return !table.empty() || width_of(codes) == 8; }
 };

@@ -85,7 +85,8 @@ Values BlockReader::small_integers(const Field& field, int offset, int count) co
   Values result(count);
   for (int i = 0; i < count; i++) {
     const Value byte = packed[i / 4] >> i % 4 * 8 & 255;
-    result[i] = (from_bits(k_, width_of(field) == 8 ? DType::kI8 : DType::kU8, byte) - format_.zero_of(field)).to(Type::kF32);
+    result[i] =
+        (from_bits(k_, width_of(field) == 8 ? DType::kI8 : DType::kU8, byte) - format_.zero_of(field)).to(Type::kF32);
   }
   return result;
 }
@@ -96,11 +97,13 @@ std::vector<BlockReader::Affine> BlockReader::affines(int offset, int count) con
   std::vector<Affine> result(count);
   for (int i = 0; i < count; i++) {
     // Where there is a minimum, it follows the scale.
-    const Value halves = words((offset + i * format_.group) / format_.size(), format_.scale_at, 0, format_.has_minimum() ? 4 : 2)[0];
+    const Value halves =
+        words((offset + i * format_.group) / format_.size(), format_.scale_at, 0, format_.has_minimum() ? 4 : 2)[0];
     const Value scale = k_.op("from_f16", {halves});
     result[i].scale = scales.empty() ? scale : scale * scales[i];
     if (format_.has_minimum())
-      result[i].minimum = k_.op("from_f16", {halves >> 16}) * (minimums.empty() ? Value(format_.minimum_sign()) : minimums[i]);
+      result[i].minimum =
+          k_.op("from_f16", {halves >> 16}) * (minimums.empty() ? Value(format_.minimum_sign()) : minimums[i]);
   }
   return result;
 }

@@ -29,8 +29,10 @@ class Quantiser {
       minimums.push_back(format_.has_minimum() ? -low : Value::f32(0));
     }
     scales = put_scales(format_.scales, format_.scale_at, scales, 1);
-    if (format_.has_minimum()) minimums = put_scales(format_.minimums, format_.minimum_at, minimums, format_.minimum_sign());
-    for (size_t i = 0; i < x.size(); i++) put_item(format_.codes, index(i), code((x[i] + minimums[i]) * inverse(scales[i])));
+    if (format_.has_minimum())
+      minimums = put_scales(format_.minimums, format_.minimum_at, minimums, format_.minimum_sign());
+    for (size_t i = 0; i < x.size(); i++)
+      put_item(format_.codes, index(i), code((x[i] + minimums[i]) * inverse(scales[i])));
   }
 
   void put_half(int offset, const Value& bits) { put_bits(Value::u32(offset), bits); }
@@ -74,7 +76,8 @@ class Quantiser {
   Value code(const Value& level) {
     if (!format_.table.empty()) {
       Value passed = Value::u32(0);
-      for (size_t i = 1; i < format_.table.size(); i++) passed = passed + (level >= (format_.table[i - 1] + format_.table[i]) / 2.0).to(Type::kU32);
+      for (size_t i = 1; i < format_.table.size(); i++)
+        passed = passed + (level >= (format_.table[i - 1] + format_.table[i]) / 2.0).to(Type::kU32);
       return passed;
     }
     if (!format_.signed_levels()) return clamped(level + (format_.zero() + 0.5), largest_of(format_.codes));
@@ -83,13 +86,16 @@ class Quantiser {
 
   void put_item(const Field& field, const Value& i, const Value& item) {
     for (const Plane& plane : field) {
-      const Value bits = select(i - plane.first < plane.end - plane.first, item >> plane.position & ((1 << plane.bits) - 1), 0);
+      const Value bits =
+          select(i - plane.first < plane.end - plane.first, item >> plane.position & ((1 << plane.bits) - 1), 0);
       put_bits(plane.byte_of(i) + plane.offset, bits << (plane.shift_of(i) + plane.shift));
     }
   }
 
   /// Lanes that hold the same item set the same bits, so no lane needs to stand aside.
-  void put_bits(const Value& byte, const Value& bits) { k_.run("atomic.or.shared", {staging_ + (byte & ~3), bits << (byte & 3) * 8}); }
+  void put_bits(const Value& byte, const Value& bits) {
+    k_.run("atomic.or.shared", {staging_ + (byte & ~3), bits << (byte & 3) * 8});
+  }
 
   Builder& k_;
   const BlockFormat& format_;
@@ -111,11 +117,14 @@ void BlockWriter::write(const Address& to, const std::function<Value(const Value
     x.push_back(element(k_.lane() + first));
     finite = finite & (k_.op("abs", {x.back()}) < HUGE_VAL);
   }
-  k_.loop(k_.lane() * 4, format.bytes(), 4 * kWarpSize, [&](const Value& at) { k_.store(Space::kShared, staging_ + at, {Value::u32(0)}); });
+  k_.loop(k_.lane() * 4, format.bytes(), 4 * kWarpSize,
+          [&](const Value& at) { k_.store(Space::kShared, staging_ + at, {Value::u32(0)}); });
   k_.run("barrier.warp");
   Quantiser quantiser(k_, format, staging_);
   constexpr int kHalfNan = 0x7fff;
-  k_.when(k_.op("vote.all", {finite}), [&] { quantiser.run(x); }, [&] { quantiser.put_half(format.scale_at, Value::u32(kHalfNan)); });
+  k_.when(
+      k_.op("vote.all", {finite}), [&] { quantiser.run(x); },
+      [&] { quantiser.put_half(format.scale_at, Value::u32(kHalfNan)); });
   k_.run("barrier.warp");
   copy(to, {Space::kShared, staging_, 4});
   k_.run("barrier.warp");

@@ -35,13 +35,15 @@ uint64_t capacity() {
   const std::string text = environment("KGEN_CACHE_MIB");
   const int64_t mib = text.empty() ? kDefaultCapacityMib : parse_integer(text).value_or(-1);
   if (mib < 0 || mib > int64_t{1} << 30)
-    refuse("KGEN_CACHE_MIB is '{}'. Give the cache's size as a whole number of MiB, or 0 to turn it off", printable(text));
+    refuse("KGEN_CACHE_MIB is '{}'. Give the cache's size as a whole number of MiB, or 0 to turn it off",
+           printable(text));
   return static_cast<uint64_t>(mib) << 20;
 }
 
 /// The folder may be one that the user chose, so nothing else in it is ever removed.
 bool is_entry(const std::string& name) {
-  return name.size() == digest("").size() + 4 && name.ends_with(".kgb") && name.find_first_not_of("0123456789abcdef") == name.size() - 4;
+  return name.size() == digest("").size() + 4 && name.ends_with(".kgb") &&
+         name.find_first_not_of("0123456789abcdef") == name.size() - 4;
 }
 
 }  // namespace
@@ -72,7 +74,10 @@ BundleData Cache::get(const std::string& inputs, const std::function<BundleData(
     grown_ = true;
   } catch (const Error&) {
     if (writable_.exchange(false))
-      warn_(strf("the cache in '{}' is read-only or full, so nothing more is kept there. Set KGEN_CACHE_DIR to a writable folder", folder_.string()));
+      warn_(
+          strf("the cache in '{}' is read-only or full, so nothing more is kept there. Set KGEN_CACHE_DIR to a "
+               "writable folder",
+               folder_.string()));
   }
   return built;
 }
@@ -86,7 +91,8 @@ void Cache::trim() const {
     const std::string name = file->path().filename();
     const fs::file_time_type used = file->last_write_time(gone);
     const uint64_t size = file->file_size(gone);
-    const bool abandoned = name.starts_with(".kgen.") && used + std::chrono::hours(1) < fs::file_time_type::clock::now();
+    const bool abandoned =
+        name.starts_with(".kgen.") && used + std::chrono::hours(1) < fs::file_time_type::clock::now();
     if (!gone && is_entry(name)) entries.emplace_back(used, size, file->path());
     if (!gone && abandoned) fs::remove(file->path(), gone);
   }

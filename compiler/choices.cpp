@@ -36,7 +36,8 @@ Choices::Choices(const std::vector<std::string>& flags) {
     }
     const int64_t value = equals == std::string::npos ? -1 : parse_integer(flag.substr(equals + 1)).value_or(-1);
     if (value < knob->lowest || value > knob->highest)
-      refuse("--schedule {}: write {}=N with N from {} to {} ({})", printable(flag), key, knob->lowest, knob->highest, knob->meaning);
+      refuse("--schedule {}: write {}=N with N from {} to {} ({})", printable(flag), key, knob->lowest, knob->highest,
+             knob->meaning);
     pinned_[key] = static_cast<int>(value);
   }
 }

@@ -6,7 +6,9 @@ namespace {
 Value is_nan(const Value& bits) { return (bits & 0x7fffffff) > 0x7f800000; }
 
 /// Drops the low `dropped` bits, rounding to nearest even.
-Value round_off(const Value& bits, int dropped) { return (bits + ((1 << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped; }
+Value round_off(const Value& bits, int dropped) {
+  return (bits + ((1 << (dropped - 1)) - 1) + (bits >> dropped & 1)) >> dropped;
+}
 
 Value to_e4m3(Builder& k, const Value& x) {
   const Value bits = x.as(Type::kU32);
@@ -31,7 +33,8 @@ Value to_integer(DType type, const Value& value) {
 Value to_bits(Builder& k, Features features, DType type, const Value& value) {
   const int bytes = info(type).bytes;
   const Type word = bytes == 8 ? Type::kU64 : Type::kU32;
-  if (is_integer(type)) return bytes < 4 ? to_integer(type, value).as(word) & ((1 << bytes * 8) - 1) : to_integer(type, value).as(word);
+  if (is_integer(type))
+    return bytes < 4 ? to_integer(type, value).as(word) & ((1 << bytes * 8) - 1) : to_integer(type, value).as(word);
   if (type == DType::kF16 && is_float(value.type())) return k.op("to_f16", {value});
   const Value x = Value(&k, value.to(register_type(type)).operand());
   switch (type) {
@@ -47,8 +50,10 @@ Value to_bits(Builder& k, Features features, DType type, const Value& value) {
 Values pack(Builder& k, Features features, DType type, const Values& values) {
   const size_t size = info(type).bytes;
   Values words;
-  if (size == 2 && !is_integer(type) && values.size() > 1 && values[0].type() == Type::kF32 && features.has(Feature::kBf16)) {
-    for (size_t i = 0; i < values.size(); i += 2) words.push_back(k.op(strf("to_{}x2", name_of(type)), {values[i], values[i + 1]}));
+  if (size == 2 && !is_integer(type) && values.size() > 1 && values[0].type() == Type::kF32 &&
+      features.has(Feature::kBf16)) {
+    for (size_t i = 0; i < values.size(); i += 2)
+      words.push_back(k.op(strf("to_{}x2", name_of(type)), {values[i], values[i + 1]}));
     return words;
   }
   for (size_t i = 0; i < values.size(); i++) {

@@ -12,7 +12,9 @@ struct Address {
   int alignment;
 
   /// Further on by an offset that is a multiple of `multiple`.
-  Address plus(const Value& offset, int64_t multiple) const { return {space, value + offset, power_of_two_in(multiple, alignment)}; }
+  Address plus(const Value& offset, int64_t multiple) const {
+    return {space, value + offset, power_of_two_in(multiple, alignment)};
+  }
   Address plus(int64_t offset) const { return plus(offset, offset); }
 };
 

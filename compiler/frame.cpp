@@ -14,7 +14,8 @@ bool uses_dependent_launch(const Case& c) { return c.has(Feature::kDependentLaun
 Value Frame::argument(const Expr& expr, Type type, ThreadParameter::Kind kind) {
   if (const std::optional<int64_t> number = expr.number()) return {this, Operand::integer(type, *number)};
   for (size_t i = 0; i < arguments_.size(); i++)
-    if (arguments_[i] == expr && function().parameters[i].value.type == type) return {this, function().parameters[i].value};
+    if (arguments_[i] == expr && function().parameters[i].value.type == type)
+      return {this, function().parameters[i].value};
   arguments_.push_back(expr);
   return parameter(type, kind);
 }
@@ -48,7 +49,8 @@ Expr Frame::for_each_block(const Expr& items, int64_t bound, const std::function
   return min(items, kMaxGridX);
 }
 
-void Frame::unrolled_loop(const Value& from, const Value& to, int step, int factor, const std::function<void(Value)>& body) {
+void Frame::unrolled_loop(const Value& from, const Value& to, int step, int factor,
+                          const std::function<void(Value)>& body) {
   const int reach = step * (factor - 1);
   Var next = variable(from.to(to.type()));
   if (factor > 1) {
@@ -73,7 +75,8 @@ void Frame::prefetch_constants(const Step& step) {
   std::map<NodeId, int64_t> sizes;
   for (const Group& group : step)
     for (const Read& read : reads_of(lowering.kernel, lowering.fusion, group))
-      if (const Parameter* p = lowering.storage.at(read.node).parameter; p && p->role == Parameter::kConst && p->shape.size() == 1)
+      if (const Parameter* p = lowering.storage.at(read.node).parameter;
+          p && p->role == Parameter::kConst && p->shape.size() == 1)
         sizes[read.node] = bytes_of(p->type, p->shape).number().value_or(kUnbounded);
   const Value offset = (thread() * blocks() + block()).to(Type::kU64) * kLine;
   for (const auto& [id, bytes] : sizes) {

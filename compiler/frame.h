@@ -13,8 +13,8 @@ struct Index {
   int first = 0;  ///< Within the vector that an epilogue is finishing.
 };
 
-/// Vectors: wherever `count` elements are read or written, `count` is a power of two that divides both the index's column
-/// and the tensor's last dimension.
+/// Vectors: wherever `count` elements are read or written, `count` is a power of two that divides both the index's
+/// column and the tensor's last dimension.
 class Frame : public Builder {
  public:
   Frame(const Case& c, std::string name, int threads) : Builder(std::move(name), threads), case_(c) {}

@@ -6,7 +6,8 @@ namespace kgen {
 Index Frame::index_of(const Shape& shape, const Value& position) {
   if (rows_of(shape) == Dim(1)) return {Value::u32(0), position};
   const Value columns = dim(columns_of(shape));
-  return {widened(position / columns, case_.bound(rows_of(shape))), widened(position % columns, case_.bound(columns_of(shape)))};
+  return {widened(position / columns, case_.bound(rows_of(shape))),
+          widened(position % columns, case_.bound(columns_of(shape)))};
 }
 
 Value Frame::position_of(const Shape& shape, const Index& at) {
@@ -30,7 +31,8 @@ Index Frame::broadcast(const Shape& from, const Shape& to, const Index& at) {
   for (size_t back = 2; back <= to.size(); back++) {
     const Dim& extent = to[to.size() - back];
     if (extent != Dim(1))
-      result.row = result.row + widened(at.row / dim(inner_from) % dim(extent), case_.bound(rows_of(to))) * dim(inner_to);
+      result.row =
+          result.row + widened(at.row / dim(inner_from) % dim(extent), case_.bound(rows_of(to))) * dim(inner_to);
     inner_from = inner_from * from[from.size() - back];
     inner_to = inner_to * extent;
   }
@@ -57,7 +59,8 @@ void Frame::through_view(NodeId id, const Index& at, int count, const Piece& pie
       const Dim below = product(std::span(source).subspan(view.integer + 1, source.size() - view.integer - 2));
       const Value row = widened(at.row, case_.bound(rows_of(source)));
       const Value span = dim(view.shape[view.integer] * below);
-      inner.row = (view.integer == 0 ? row : row / span * dim(source[view.integer] * below) + row % span) + dim(view.from * below);
+      inner.row = (view.integer == 0 ? row : row / span * dim(source[view.integer] * below) + row % span) +
+                  dim(view.from * below);
     }
     through_view(view.operands[0], inner, width, piece);
   }
@@ -69,20 +72,24 @@ Address Frame::row_address(NodeId id, const Value& row) {
   const Shape& shape = node(id).shape;
   const TypeInfo& type = info(node(id).type);
   const bool constant = parameter && parameter->role == Parameter::kConst;
-  const Address base{constant ? Space::kConst : Space::kGlobal,
-                     argument(storage.address, Type::kU64, constant ? ThreadParameter::kConstPointer : ThreadParameter::kPointer),
-                     alignment_of(type.type)};
+  const Address base{
+      constant ? Space::kConst : Space::kGlobal,
+      argument(storage.address, Type::kU64, constant ? ThreadParameter::kConstPointer : ThreadParameter::kPointer),
+      alignment_of(type.type)};
   if (row.constant() == 0) return base;
   if (!parameter || parameter->stride_count() == 0) {
     const int64_t bound = saturating_product(case_.bound(product(shape)) / type.block, type.bytes);
     const Value pitch = widened(dim(columns_of(shape)) / type.block, bound) * type.bytes;
-    return base.plus(widened(row, bound) * pitch, int64_t{case_.vector(columns_of(shape), 16 * type.block)} / type.block * type.bytes);
+    return base.plus(widened(row, bound) * pitch,
+                     int64_t{case_.vector(columns_of(shape), 16 * type.block)} / type.block * type.bytes);
   }
   Value elements = Value::u32(0);
   Value rest = row;
   for (size_t axis = parameter->stride_count(); axis-- > 0; rest = rest / dim(shape[axis]))
-    elements = elements + (axis == 0 ? rest : rest % dim(shape[axis])) * argument(Expr::named(parameter->stride_name(axis)), Type::kU64);
-  return base.plus(elements / type.block * type.bytes, int64_t{type.block == 1 ? case_.stride_vector(16) : 1} * type.bytes);
+    elements = elements + (axis == 0 ? rest : rest % dim(shape[axis])) *
+                              argument(Expr::named(parameter->stride_name(axis)), Type::kU64);
+  return base.plus(elements / type.block * type.bytes,
+                   int64_t{type.block == 1 ? case_.stride_vector(16) : 1} * type.bytes);
 }
 
 Address Frame::address(NodeId id, const Index& at, int multiple) {
@@ -91,7 +98,9 @@ Address Frame::address(NodeId id, const Index& at, int multiple) {
   through_view(id, at, std::max(multiple, type.block), [&](NodeId base, const Index& inner, int count) {
     const Address row = row_address(base, inner.row);
     const int64_t bound = saturating_product(case_.bound(columns_of(node(base).shape)), 8);
-    pieces.push_back(inner.column.constant() == 0 ? row : row.plus(widened(inner.column / type.block, bound) * type.bytes, bytes_of(type.type, count)));
+    pieces.push_back(inner.column.constant() == 0 ? row
+                                                  : row.plus(widened(inner.column / type.block, bound) * type.bytes,
+                                                             bytes_of(type.type, count)));
   });
   return pieces[0];
 }

@@ -37,7 +37,9 @@ Values Frame::load_stored(NodeId id, const Index& at, int count) {
 Values Frame::compute(NodeId id, const Index& at, int count) {
   const Node& op = node(id);
   switch (op.op) {
-    case Op::kNumber: return {Value(this, is_integer(op.type) ? Operand::integer(Type::kI64, op.integer) : Operand::real(Type::kF64, op.real))};
+    case Op::kNumber:
+      return {Value(
+          this, is_integer(op.type) ? Operand::integer(Type::kI64, op.integer) : Operand::real(Type::kF64, op.real))};
     case Op::kExtent: return {dim(op.from).to(Type::kI64)};
     case Op::kEmbed: return compute_embed(op, at, count);
     case Op::kRope: return compute_rope(*this, op, at, count);
@@ -64,8 +66,9 @@ Values Frame::compute_elementwise(const Node& op, const Index& at, int count) {
   const Type type = register_type(op.type);
   Values result(count);
   for (int i = 0; i < count; i++)
-    result[i] = op.op == Op::kCast ? cast_element(*this, case_.lowering().features, op.type, operands[0][i])
-                                   : apply_elementwise(*this, op.op, operands.front()[i].to(type), operands.back()[i].to(type));
+    result[i] = op.op == Op::kCast
+                    ? cast_element(*this, case_.lowering().features, op.type, operands[0][i])
+                    : apply_elementwise(*this, op.op, operands.front()[i].to(type), operands.back()[i].to(type));
   return result;
 }
 
@@ -77,16 +80,20 @@ Values Frame::compute_embed(const Node& op, const Index& at, int count) {
 }
 
 void Frame::write(NodeId id, const Index& at, const Values& values) {
-  through_view(id, {at.row, at.column}, static_cast<int>(values.size()), [&](NodeId base, const Index& inner, int count) {
-    const auto first = values.begin() + inner.first;
-    store_elements(*this, case_.lowering().features, node(id).type, address(base, inner, count), {first, first + count});
-  });
+  through_view(id, {at.row, at.column}, static_cast<int>(values.size()),
+               [&](NodeId base, const Index& inner, int count) {
+                 const auto first = values.begin() + inner.first;
+                 store_elements(*this, case_.lowering().features, node(id).type, address(base, inner, count),
+                                {first, first + count});
+               });
 }
 
 void Frame::finish(NodeId root, const Index& at, int count) {
   // Writing casts anyway.
   const bool computed = !anchor_values_.contains(root) && node(root).op != Op::kCast;
-  write(root, at, computed ? compute(root, at, count) : read(anchor_values_.contains(root) ? root : node(root).operands[0], at, count));
+  write(root, at,
+        computed ? compute(root, at, count)
+                 : read(anchor_values_.contains(root) ? root : node(root).operands[0], at, count));
 }
 
 void Frame::finish(const Group& group, const Index& at, const std::vector<Values>& anchors) {
@@ -94,7 +101,8 @@ void Frame::finish(const Group& group, const Index& at, const std::vector<Values
   const Shape& shape = node(group.root).shape;
   const int count = static_cast<int>(anchors[0].size());
   const int width = case_.vector(columns_of(shape), count);
-  for (int i = 0; i < count; i += width) finish(group.root, reshaped(node(group.anchors[0]).shape, shape, {at.row, at.column + i, i}), width);
+  for (int i = 0; i < count; i += width)
+    finish(group.root, reshaped(node(group.anchors[0]).shape, shape, {at.row, at.column + i, i}), width);
   anchor_values_.clear();
 }
 

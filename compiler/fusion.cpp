@@ -17,14 +17,19 @@ bool is_product(const Node& node) { return info(node.op).kind == OpInfo::kProduc
 
 /// Whether element i of `node` comes from element i of `operand`.
 bool is_pointwise(const Node& node, const Node& operand) {
-  return (info(node.op).kind == OpInfo::kElementwise || node.op == Op::kReshape) && product(node.shape) == product(operand.shape);
+  return (info(node.op).kind == OpInfo::kElementwise || node.op == Op::kReshape) &&
+         product(node.shape) == product(operand.shape);
 }
 
 class Fuser {
  public:
   explicit Fuser(const OpKernel& kernel)
-      : kernel_(kernel), count_(static_cast<NodeId>(kernel.nodes.size())), users_(count_), deadline_(count_, count_),
-        folded_(count_), claimed_(count_) {
+      : kernel_(kernel),
+        count_(static_cast<NodeId>(kernel.nodes.size())),
+        users_(count_),
+        deadline_(count_, count_),
+        folded_(count_),
+        claimed_(count_) {
     fusion_.stored.resize(count_);
   }
 
@@ -49,7 +54,8 @@ class Fuser {
     for (NodeId id = count_; id-- > 0;) {
       if (info(kernel_[id].op).kind == OpInfo::kView) continue;
       for (const NodeId operand : kernel_[id].operands)
-        if (const auto store = next_store.find(operand == kAbsent ? kAbsent : kernel_.viewed(operand)); store != next_store.end())
+        if (const auto store = next_store.find(operand == kAbsent ? kAbsent : kernel_.viewed(operand));
+            store != next_store.end())
           deadline_[id] = std::min(deadline_[id], store->second);
       if (kernel_[id].op == Op::kStore) next_store[kernel_.viewed(kernel_[id].operands[0])] = id;
     }
@@ -60,7 +66,8 @@ class Fuser {
     const auto takes_as_input = [&](NodeId user) {
       return is_product(kernel_[user]) && kernel_[user].type == kernel_[id].type && kernel_[user].operands[1] != id;
     };
-    return kernel_[id].op == Op::kRmsnorm && !fusion_.stored[id] && deadline_[id] == count_ && std::ranges::all_of(users_[id], takes_as_input);
+    return kernel_[id].op == Op::kRmsnorm && !fusion_.stored[id] && deadline_[id] == count_ &&
+           std::ranges::all_of(users_[id], takes_as_input);
   }
 
   /// Whether an op that reads each input many times would compute this value.
@@ -109,7 +116,9 @@ class Fuser {
     for (NodeId last = anchor; !pending.empty() && !fusion_.stored[last];) {
       last = pending.extract(pending.begin()).value();
       const Node& node = kernel_[last];
-      const auto fits = [&](NodeId operand) { return !inside.contains(operand) || is_pointwise(node, kernel_[operand]); };
+      const auto fits = [&](NodeId operand) {
+        return !inside.contains(operand) || is_pointwise(node, kernel_[operand]);
+      };
       if (last > deadline_[anchor] || is_block(node.type) || !std::ranges::all_of(node.operands, fits)) break;
       crossed |= claimed_[last];
       if (pending.empty() && node.op != Op::kReshape && (!crossed || can_join(anchor, last))) root = last;
@@ -130,11 +139,13 @@ class Fuser {
       return kernel_[other.root].op == Op::kStore || std::ranges::count(reads, other.root, &Read::node) > 0;
     };
     std::vector<Step>& steps = fusion_.steps;
-    for (auto step = steps.rbegin(); !group.anchors.empty() && step != steps.rend() && step - steps.rbegin() < kLookBack; ++step) {
+    for (auto step = steps.rbegin();
+         !group.anchors.empty() && step != steps.rend() && step - steps.rbegin() < kLookBack; ++step) {
       if (std::ranges::any_of(*step, blocks)) break;
       size_t products = group.anchors.size();
       for (const Group& other : *step) products += other.anchors.size();
-      if (products <= kMostProducts && !step->front().anchors.empty() && share_input(group.anchors[0], step->front().anchors[0])) {
+      if (products <= kMostProducts && !step->front().anchors.empty() &&
+          share_input(group.anchors[0], step->front().anchors[0])) {
         step->push_back(group);
         return;
       }

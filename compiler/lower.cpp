@@ -36,7 +36,8 @@ void protect_aliased_inputs(Lowering& lowering, const std::vector<StepReads>& re
   for (size_t i = 0; i < parameters.size(); i++)
     for (const uint32_t input : parameters[i].may_alias)
       if (overwrites_too_soon(lowering, reads, kernel.bindings[i], kernel.bindings[input]))
-        shared_with_output[input] = either(shared_with_output[input], equal(Expr::named(parameters[i].name), Expr::named(parameters[input].name)));
+        shared_with_output[input] = either(shared_with_output[input],
+                                           equal(Expr::named(parameters[i].name), Expr::named(parameters[input].name)));
   for (const auto& [input, aliased] : shared_with_output) {
     const Parameter& p = parameters[input];
     const Expr copy = lowering.workspace.take(bytes_of(p.type, p.shape)).address;
@@ -89,8 +90,11 @@ ThreadKernel lower(const ParsedKernel& kernel, const Target& target, const Compi
   ThreadKernel result = ops ? lower_ops(*ops, target, options) : std::get<ThreadKernel>(kernel);
   for (const ThreadFunction& function : result.functions)
     if (function.entry.shared_bytes > target.shared_kib_per_block << 10)
-      fail(Fault::kUnsupportedTarget, "function '{}' of kernel '{}' needs {} bytes of shared memory, and {} has {} KiB for a block. Use less, or another target",
-           function.entry.name, result.signature.name, function.entry.shared_bytes, target.name(), target.shared_kib_per_block);
+      fail(Fault::kUnsupportedTarget,
+           "function '{}' of kernel '{}' needs {} bytes of shared memory, and {} has {} KiB for a block. Use less, or "
+           "another target",
+           function.entry.name, result.signature.name, function.entry.shared_bytes, target.name(),
+           target.shared_kib_per_block);
   return result;
 }
 

@@ -26,7 +26,11 @@ Expr Workspace::bytes() const {
 }
 
 Lowering::Lowering(const OpKernel& kernel, const Target& target, const CompileOptions& options)
-    : kernel(kernel), target(target), options(options), features(usable_features(target, options.ptx)), fusion(fuse(kernel)) {
+    : kernel(kernel),
+      target(target),
+      options(options),
+      features(usable_features(target, options.ptx)),
+      fusion(fuse(kernel)) {
   result_.signature = kernel.signature;
   for (size_t i = 0; i < kernel.bindings.size(); i++) {
     const Parameter& parameter = kernel.signature.parameters[i];
@@ -36,7 +40,8 @@ Lowering::Lowering(const OpKernel& kernel, const Target& target, const CompileOp
 
 void Lowering::add(ThreadFunction function, Launch launch) {
   if (launch.arguments.size() > kMaxLaunchArguments)
-    refuse("one launch of kernel '{}' needs more than {} arguments. Split the kernel", kernel.signature.name, kMaxLaunchArguments);
+    refuse("one launch of kernel '{}' needs more than {} arguments. Split the kernel", kernel.signature.name,
+           kMaxLaunchArguments);
   const auto [entry, fresh] = by_code_.try_emplace(print(function), result_.functions.size());
   if (fresh) {
     try {
@@ -65,11 +70,15 @@ Case Case::where(const Expr& condition) const {
 }
 
 Case Case::between(const Dim& dim, int64_t lowest, int64_t highest) const {
-  if (lowest > std::min(highest, bound(dim)) || (!dim.is_fixed() && known_multiple(dim, symbols_) > highest)) return where(0);
-  Case narrower = where(lowest == highest ? equal(dim, lowest) : both(at_most(lowest, dim), bound(dim) <= highest ? 1 : at_most(dim, highest)));
+  if (lowest > std::min(highest, bound(dim)) || (!dim.is_fixed() && known_multiple(dim, symbols_) > highest))
+    return where(0);
+  Case narrower =
+      where(lowest == highest ? equal(dim, lowest)
+                              : both(at_most(lowest, dim), bound(dim) <= highest ? 1 : at_most(dim, highest)));
   // The product is not zero, so no factor exceeds it.
   for (Symbol& symbol : narrower.symbols_)
-    if (highest != kUnbounded && std::ranges::count(dim.names, symbol.name) > 0) symbol.max = std::min(symbol.max, highest / dim.factor);
+    if (highest != kUnbounded && std::ranges::count(dim.names, symbol.name) > 0)
+      symbol.max = std::min(symbol.max, highest / dim.factor);
   return narrower;
 }
 

@@ -55,7 +55,8 @@ Value exponential(Builder& k, const Value& x) {
   const Value rest = fma(whole, -kLn2Rest, fma(whole, -ln2, bounded));
   const Value exponent = whole.to(Type::kI32);
   // In two steps, each within the range of a normal number.
-  const Value result = polynomial(rest, taylor(14, 0, 1, 1)) * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
+  const Value result =
+      polynomial(rest, taylor(14, 0, 1, 1)) * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
   return select(x != x, x, result);  // NOLINT(misc-redundant-expression): the test for NaN.
 }
 
@@ -99,7 +100,8 @@ Value apply_elementwise(Builder& k, Op op, const Value& a, const Value& b) {
 }
 
 Value across_lanes(Builder& k, Value value, const Combine& combine, int lanes, int first) {
-  for (int distance = lanes / 2; distance >= first; distance /= 2) value = combine(value, k.shuffle("xor", value, distance));
+  for (int distance = lanes / 2; distance >= first; distance /= 2)
+    value = combine(value, k.shuffle("xor", value, distance));
   return value;
 }
 
@@ -109,7 +111,8 @@ Value sum_each_across_warp(Builder& k, Values values) {
   for (size_t half = values.size() / 2; half > 0; half /= 2, distance /= 2) {
     const Value upper = (k.lane() & distance) != 0;
     for (size_t i = 0; i < half; i++)
-      values[i] = select(upper, values[half + i], values[i]) + k.shuffle("xor", select(upper, values[i], values[half + i]), distance);
+      values[i] = select(upper, values[half + i], values[i]) +
+                  k.shuffle("xor", select(upper, values[i], values[half + i]), distance);
   }
   return across_lanes(k, values[0], add, distance * 2);
 }

@@ -13,8 +13,9 @@ namespace {
 
 std::string key_of(const Target& target, const CompileOptions& options, bool cubins) {
   const PtxPolicy& ptx = options.ptx;
-  return strf("{} {} {} {} {} {}\n{}\n", target.name(), ptx.pinned ? ptx.pinned->text() : "", ptx.min_driver ? ptx.min_driver->driver : 0,
-              options.choices.text(), options.for_any_card, cubins, cubins ? assembler_identity() : "");
+  return strf("{} {} {} {} {} {}\n{}\n", target.name(), ptx.pinned ? ptx.pinned->text() : "",
+              ptx.min_driver ? ptx.min_driver->driver : 0, options.choices.text(), options.for_any_card, cubins,
+              cubins ? assembler_identity() : "");
 }
 
 Image compile_image(const ParsedKernel& parsed, const Target& target, const CompileOptions& options, bool cubins) {
@@ -43,15 +44,19 @@ class Jobs {
   size_t units() const { return program_.kernels.size() + program_.cuda.size(); }
 
   BundleData run(size_t unit, const Target& target) {
-    return unit < program_.kernels.size() ? kernel(program_.kernels[unit], target) : cuda(program_.cuda[unit - program_.kernels.size()], target);
+    return unit < program_.kernels.size() ? kernel(program_.kernels[unit], target)
+                                          : cuda(program_.cuda[unit - program_.kernels.size()], target);
   }
 
   /// One line for each reason, however many kernels it touches.
   void report(std::span<const BundleData> parts, size_t targets) const {
     for (size_t first = 0; first < parts.size(); first += targets)
-      if (std::ranges::all_of(parts.subspan(first, targets), [](const BundleData& part) { return part.kernels.empty(); })) refuse("{}", *left_out_.begin());
+      if (std::ranges::all_of(parts.subspan(first, targets),
+                              [](const BundleData& part) { return part.kernels.empty(); }))
+        refuse("{}", *left_out_.begin());
     std::ranges::for_each(left_out_, build_.warn);
-    for (const auto& [why, names] : without_cubin_) build_.warn(strf("the bundle has only PTX for {}: {}", join(names), why));
+    for (const auto& [why, names] : without_cubin_)
+      build_.warn(strf("the bundle has only PTX for {}: {}", join(names), why));
   }
 
  private:
@@ -62,7 +67,8 @@ class Jobs {
       return BundleData{.kernels = {{signature_of(parsed), {compile_image(parsed, target, options, build_.cubins)}}}};
     });
     const Image& image = result.kernels[0].images[0];
-    if (build_.cubins && image.code->cubin.empty()) note(target, find_assembler({&target, image.ptx_version}, options.ptx).why_none);
+    if (build_.cubins && image.code->cubin.empty())
+      note(target, find_assembler({&target, image.ptx_version}, options.ptx).why_none);
     return result;
   }
 
@@ -70,12 +76,16 @@ class Jobs {
     const NvrtcChoice choice = find_nvrtc(target, build_.options.ptx);
     if (!choice.library) {
       const std::scoped_lock lock(mutex_);
-      left_out_.insert(strf("the kernels of '{}' are left out for {}: {}", source.path, target.name(), choice.why_no_cubin));
+      left_out_.insert(
+          strf("the kernels of '{}' are left out for {}: {}", source.path, target.name(), choice.why_no_cubin));
       return {};
     }
     if (!choice.why_no_cubin.empty()) note(target, choice.why_no_cubin);
     const auto compile = [&] { return compile_cuda(source, choice, build_.options.ptx, build_.cubins, build_.warn); };
-    return source.cacheable ? cache_.get(key_of(target, build_.options, build_.cubins) + choice.identity + source.identity(), compile) : compile();
+    return source.cacheable
+               ? cache_.get(key_of(target, build_.options, build_.cubins) + choice.identity + source.identity(),
+                            compile)
+               : compile();
   }
 
   void note(const Target& target, const std::string& why) {
@@ -97,11 +107,15 @@ BundleData merge(std::vector<BundleData> parts, size_t targets) {
   for (size_t i = 0; i < parts.size(); i++) {
     for (BundledKernel& part : parts[i].kernels) {
       const auto [entry, fresh] = known.try_emplace(part.signature.name, i / targets, bundle.kernels.size());
-      BundledKernel& kernel = fresh ? bundle.kernels.emplace_back(BundledKernel{part.signature, {}}) : bundle.kernels[entry->second.second];
-      if (entry->second.first != i / targets) refuse("two sources define a kernel '{}'. Rename one of them", part.signature.name);
+      BundledKernel& kernel =
+          fresh ? bundle.kernels.emplace_back(BundledKernel{part.signature, {}}) : bundle.kernels[entry->second.second];
+      if (entry->second.first != i / targets)
+        refuse("two sources define a kernel '{}'. Rename one of them", part.signature.name);
       if (kernel.signature != part.signature)
-        refuse("the parameters of kernel '{}' depend on the target. Keep __CUDA_ARCH__ out of its declaration", part.signature.name);
-      if (std::ranges::count(kernel.images, part.images[0].target, &Image::target) == 0) kernel.images.push_back(std::move(part.images[0]));
+        refuse("the parameters of kernel '{}' depend on the target. Keep __CUDA_ARCH__ out of its declaration",
+               part.signature.name);
+      if (std::ranges::count(kernel.images, part.images[0].target, &Image::target) == 0)
+        kernel.images.push_back(std::move(part.images[0]));
     }
   }
   return bundle;
@@ -114,7 +128,8 @@ Program Program::parse(const Source& source, const std::vector<std::string>& def
   return {.kernels = kgen::parse(source, values)};
 }
 
-Program Program::read(const std::vector<std::string>& paths, const std::vector<std::string>& defines, const std::vector<std::string>& include_folders) {
+Program Program::read(const std::vector<std::string>& paths, const std::vector<std::string>& defines,
+                      const std::vector<std::string>& include_folders) {
   const auto is_cuda = [](const std::string& path) { return lower_case(path).ends_with(".cu"); };
   // A macro of a CUDA source may have no value, or any text as its value.
   const bool has_cuda = std::ranges::any_of(paths, is_cuda);
@@ -133,7 +148,8 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
     }
     for (ParsedKernel& kernel : kgen::parse(Source::from_file(path), values)) {
       if (const auto [first, fresh] = origins.try_emplace(signature_of(kernel).name, path); !fresh)
-        refuse("the kernel '{}' is defined in both '{}' and '{}'. Rename one of them", first->first, first->second, path);
+        refuse("the kernel '{}' is defined in both '{}' and '{}'. Rename one of them", first->first, first->second,
+               path);
       program.kernels.push_back(std::move(kernel));
     }
   }
@@ -158,7 +174,8 @@ Lowered lower(const Program& program, const Target& target, const Build& build) 
   std::vector<ThreadKernel> kernels;
   Features used;
   for (const ParsedKernel& kernel : program.kernels)
-    used = used | kernels.emplace_back(lower(kernel, target, build.options_for(signature_of(kernel), target))).features();
+    used =
+        used | kernels.emplace_back(lower(kernel, target, build.options_for(signature_of(kernel), target))).features();
   return {std::move(kernels), pair_for(target, used, build.options.ptx)};
 }
 

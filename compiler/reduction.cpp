@@ -37,9 +37,10 @@ Reducer sum_reducer(Type type) {
 }
 
 Reducer max_reducer(Type type) {
-  return {{lowest(type)}, itself, [](const Values& a, const Values& b) {
-            return Values{is_float(a[0].type()) ? select((a[0] >= b[0]) | (a[0] != a[0]), a[0], b[0]) : max(a[0], b[0])};
-          }};
+  return {
+      {lowest(type)}, itself, [](const Values& a, const Values& b) {
+        return Values{is_float(a[0].type()) ? select((a[0] >= b[0]) | (a[0] != a[0]), a[0], b[0]) : max(a[0], b[0])};
+      }};
 }
 
 Reducer argmax_reducer(Type type, Type column) {
@@ -62,7 +63,8 @@ Values reduce_across(Builder& k, const Reducer& reducer, Values state, int team)
     for (size_t i = 0; i < state.size(); i++) k.store(Space::kShared, k.warp() * 8 + slots[i], {state[i]});
   });
   k.run("barrier");
-  for (size_t i = 0; i < state.size(); i++) state[i] = k.load(Space::kShared, state[i].type(), k.lane() % warps * 8 + slots[i]);
+  for (size_t i = 0; i < state.size(); i++)
+    state[i] = k.load(Space::kShared, state[i].type(), k.lane() % warps * 8 + slots[i]);
   return across(k, reducer, state, warps);
 }
 

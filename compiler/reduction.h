@@ -18,8 +18,8 @@ Reducer max_reducer(Type type);
 /// Its state is a sort key and a column. The first of equals wins, and NaN counts as largest.
 Reducer argmax_reducer(Type type, Type column);
 
-/// Combines the states of `team` consecutive threads, a power of two; each gets the result. A team of more than one warp
-/// must be the whole block.
+/// Combines the states of `team` consecutive threads, a power of two; each gets the result. A team of more than one
+/// warp must be the whole block.
 Values reduce_across(Builder& k, const Reducer& reducer, Values state, int team);
 
 }  // namespace kgen

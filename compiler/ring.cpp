@@ -11,7 +11,8 @@ Ring::Ring(Builder& k, const Plan& plan)
       landed_(start()),
       issued_(k.variable(Value::u32(0))) {
   k.when(k.thread() < 2 * plan.stages, [&] {
-    k.run("mbarrier.init", {k.thread() * 8 + barriers_, select(k.thread() < plan.stages, Value::u32(plan.copiers), plan.consumer_warps)});
+    k.run("mbarrier.init", {k.thread() * 8 + barriers_,
+                            select(k.thread() < plan.stages, Value::u32(plan.copiers), plan.consumer_warps)});
     k.run("fence.async");
   });
   k.run("barrier");
@@ -39,7 +40,9 @@ void Ring::fill(const Value& offset, const Value& source, const Value& bytes) {
   k_.run("barrier.warp");
   k_.when(k_.lane() < plan_.copiers, [&] {
     k_.run("mbarrier.expect", {full(next_), bytes});
-    k_.when(bytes != 0, [&] { k_.run(plan_.evict_first ? "copy.bulk.once" : "copy.bulk", {data(next_) + offset, source, bytes, full(next_)}); });
+    k_.when(bytes != 0, [&] {
+      k_.run(plan_.evict_first ? "copy.bulk.once" : "copy.bulk", {data(next_) + offset, source, bytes, full(next_)});
+    });
   });
   advance(next_);
 }

@@ -21,8 +21,8 @@ class Ring {
   /// The whole block must construct it: it ends with a barrier.
   Ring(Builder& k, const Plan& plan);
 
-  /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the next
-  /// free stage. All three are multiples of 16.
+  /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
+  /// next free stage. All three are multiples of 16.
   void fill(const Value& offset, const Value& source, const Value& bytes);
 
   /// Every consumer warp calls this for every stage. `use` gets the stage's address once it is full.
@@ -43,7 +43,7 @@ class Ring {
   Plan plan_;
   int barriers_;
   int data_;
-  Cursor next_;    ///< Each thread has one role, so both share it.
+  Cursor next_;  ///< Each thread has one role, so both share it.
   Cursor landed_;
   Var issued_;
 };

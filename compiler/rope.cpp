@@ -22,21 +22,25 @@ Values frequencies(Frame& k, const Node& rope, const Value& pair, int count) {
   }
   // One constant factor for each bit of the index.
   const auto power = [&](int64_t i) {
-    return std::pow(theta == kAbsent ? kDefaultTheta : k.node(theta).real, -2 * static_cast<double>(i) / static_cast<double>(size.factor));
+    return std::pow(theta == kAbsent ? kDefaultTheta : k.node(theta).real,
+                    -2 * static_cast<double>(i) / static_cast<double>(size.factor));
   };
   Value first = k.real(Type::kF64, 1);
-  for (int64_t bit = count; bit < size.factor / 2; bit *= 2) first = first * select((pair & bit) != 0, Value::of(Type::kF64, power(bit)), 1);
+  for (int64_t bit = count; bit < size.factor / 2; bit *= 2)
+    first = first * select((pair & bit) != 0, Value::of(Type::kF64, power(bit)), 1);
   for (int i = 0; i < count; i++) result[i] = first * power(i);
   return result;
 }
 
 std::vector<SineCosine> turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
   const Value position = k.read_flat(rope.operands[kPositions], row / k.dim(rope.shape[rope.shape.size() - 2]));
-  const Value scaled = position.to(Type::kF64) * (k.setting(rope.operands[kScale], Type::kF64, 1) * (0.5 / std::numbers::pi));
+  const Value scaled =
+      position.to(Type::kF64) * (k.setting(rope.operands[kScale], Type::kF64, 1) * (0.5 / std::numbers::pi));
   Values rates = frequencies(k, rope, pair, count);
   std::vector<SineCosine> result(count);
   for (int i = 0; i < count; i++) {
-    if (rope.operands[kFactors] != kAbsent) rates[i] = rates[i] / k.read_flat(rope.operands[kFactors], pair + i).to(Type::kF64);
+    if (rope.operands[kFactors] != kAbsent)
+      rates[i] = rates[i] / k.read_flat(rope.operands[kFactors], pair + i).to(Type::kF64);
     result[i] = sine_cosine(k, scaled, rates[i], register_type(rope.type));
   }
   return result;
@@ -65,7 +69,8 @@ Values rotate_halves(Frame& k, const Node& rope, const Index& at, int count) {
     const Values own = k.read(rope.operands[kX], {at.row, column}, width);
     const Values other = k.read(rope.operands[kX], {at.row, select(lower, column + half, column - half)}, width);
     const std::vector<SineCosine> turn = turns(k, rope, at.row, select(lower, column, column - half), width);
-    for (int i = 0; i < width; i++) result.push_back(fma(own[i], turn[i].cosine, other[i] * select(lower, -turn[i].sine, turn[i].sine)));
+    for (int i = 0; i < width; i++)
+      result.push_back(fma(own[i], turn[i].cosine, other[i] * select(lower, -turn[i].sine, turn[i].sine)));
   }
   return result;
 }

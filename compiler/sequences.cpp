@@ -45,7 +45,8 @@ Sequences::Keys Sequences::keys_of(const Value& query) {
   const Value own_end = length - (after - at) + 1;
   const Value end = attention_.chosen() ? min(max(own_end, 0), length) : length;
   Value begin = Value::of(Type::kI64, 0);
-  if (operand(kWindow) != kAbsent) begin = max(own_end - min(max(k_.setting(operand(kWindow), Type::kI64, 0), 0), kMaxElements), 0);
+  if (operand(kWindow) != kAbsent)
+    begin = max(own_end - min(max(k_.setting(operand(kWindow), Type::kI64, 0), 0), kMaxElements), 0);
   return {sequence, begin.to(Type::kU64), end.to(Type::kU64)};
 }
 

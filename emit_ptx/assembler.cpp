@@ -72,10 +72,14 @@ Assembled Assembler::assemble(const std::string& ptx, const Target& target) cons
   const TemporaryFolder folder;
   write_file(folder.path("kernel.ptx"), ptx);
   // The cubin records its command line apart from the file names, so the same PTX gives the same bytes.
-  const ProcessResult result = run_process({path, "-v", "-arch", target.name(), folder.path("kernel.ptx"), "-o", folder.path("kernel.cubin")});
+  const ProcessResult result =
+      run_process({path, "-v", "-arch", target.name(), folder.path("kernel.ptx"), "-o", folder.path("kernel.cubin")});
   if (result.status != 0)
-    refuse("{} (CUDA {}) failed for {} with status {}:\n{}To repeat it, write the PTX with `--emit ptx -o kernel.ptx` and run: {}", path,
-           release.text(), target.name(), result.status, result.output, shell_words({path, "-v", "-arch", target.name(), "kernel.ptx"}));
+    refuse(
+        "{} (CUDA {}) failed for {} with status {}:\n{}To repeat it, write the PTX with `--emit ptx -o kernel.ptx` and "
+        "run: {}",
+        path, release.text(), target.name(), result.status, result.output,
+        shell_words({path, "-v", "-arch", target.name(), "kernel.ptx"}));
   return {read_file(folder.path("kernel.cubin"), kMaxBundleBytes), read_resources(result.output), result.output};
 }
 
@@ -84,16 +88,21 @@ AssemblerChoice find_assembler(const Pair& pair, const PtxPolicy& policy) {
   const Assembler* too_new = nullptr;
   for (const std::string& path : assembler_paths()) {
     const Assembler& assembler = identify(path);
-    reasons.push_back(assembler.release == Version{} ? strf("'{}' does not run as ptxas", path) : why_toolkit_cannot(path, assembler.release, pair));
+    reasons.push_back(assembler.release == Version{} ? strf("'{}' does not run as ptxas", path)
+                                                     : why_toolkit_cannot(path, assembler.release, pair));
     if (!reasons.back().empty()) continue;
     // A cubin loads on any driver of its toolkit's major version, so an older assembler may serve older drivers.
-    const int oldest = policy.min_driver ? std::max(policy.min_driver->cuda.major, first_release_with(pair.target->ptx).cuda.major) : 99;
+    const int oldest = policy.min_driver
+                           ? std::max(policy.min_driver->cuda.major, first_release_with(pair.target->ptx).cuda.major)
+                           : 99;
     if (assembler.release.major <= oldest) return {&assembler, ""};
     if (!too_new) too_new = &assembler;
   }
   if (too_new) return {too_new, ""};
   if (reasons.empty()) reasons.emplace_back("no ptxas was found");
-  return {nullptr, join(reasons, "; ") + ". Install such a CUDA toolkit (conda-forge's cuda-nvcc-tools is enough), and put its ptxas on PATH or in KGEN_PTXAS"};
+  return {nullptr, join(reasons, "; ") +
+                       ". Install such a CUDA toolkit (conda-forge's cuda-nvcc-tools is enough), and put its ptxas on "
+                       "PATH or in KGEN_PTXAS"};
 }
 
 }  // namespace kgen

@@ -15,7 +15,8 @@ struct CudaSource {
   std::map<std::string, std::string> headers;
   bool cacheable = true;  ///< False if a macro names a header, which `headers` may then lack.
 
-  static CudaSource read(const std::string& path, const std::vector<std::string>& defines, const std::vector<std::string>& include_folders);
+  static CudaSource read(const std::string& path, const std::vector<std::string>& defines,
+                         const std::vector<std::string>& include_folders);
   /// All that its result depends on.
   std::string identity() const;
 

@@ -31,9 +31,10 @@ class FunctionWriter {
     region(function.body);
     std::string attributes = strf(R"("nvvm.maxntid"="{}")", join(function.entry.block, ","));
     if (function.resident_blocks > 0) attributes += strf(R"( "nvvm.minctasm"="{}")", function.resident_blocks);
-    const std::string parameters = join(function.parameters, ", ", [](const ThreadParameter& p) { return typed(p.value); });
-    return strf("define ptx_kernel void @{}({}) convergent nounwind {} {{\nentry:\n{}{}ret void\n}}\n\n", symbol, parameters,
-                attributes, variables_, body_);
+    const std::string parameters =
+        join(function.parameters, ", ", [](const ThreadParameter& p) { return typed(p.value); });
+    return strf("define ptx_kernel void @{}({}) convergent nounwind {} {{\nentry:\n{}{}ret void\n}}\n\n", symbol,
+                parameters, attributes, variables_, body_);
   }
 
  private:
@@ -125,8 +126,9 @@ class FunctionWriter {
     std::string type = join(results, ", ", [](const Operand& r) { return std::string(llvm_type(r.type)); });
     type = results.empty() ? "void" : results.size() == 1 ? type : "{" + type + "}";
     if (!results.empty()) body_ += strf("{} = ", results.size() == 1 ? spell(results[0]) : strf("%a{}", serial_));
-    body_ += strf("call {} asm {}\"{}\", \"{}\"({}) nounwind{}{}\n", type, opcode.effect == Opcode::kPure ? "" : "sideeffect ", text,
-                  join(constraints, ","), join(arguments), opcode.effect == Opcode::kPure ? " willreturn memory(none)" : " convergent",
+    body_ += strf("call {} asm {}\"{}\", \"{}\"({}) nounwind{}{}\n", type,
+                  opcode.effect == Opcode::kPure ? "" : "sideeffect ", text, join(constraints, ","), join(arguments),
+                  opcode.effect == Opcode::kPure ? " willreturn memory(none)" : " convergent",
                   opcode.effect == Opcode::kWarpWide ? " memory(inaccessiblemem: readwrite)" : "");
     for (size_t i = 0; i < results.size() && results.size() > 1; i++)
       body_ += strf("{} = extractvalue {} %a{}, {}\n", spell(results[i]), type, serial_, i);
@@ -144,7 +146,8 @@ std::string emit_llvm(std::span<const ThreadKernel> kernels) {
   // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
   std::string text = "@shared = external addrspace(3) global [0 x i8], align 128\n\n";
   for (const ThreadKernel& kernel : kernels)
-    for (const ThreadFunction& function : kernel.functions) text += FunctionWriter().write(function, kernel.symbol(function));
+    for (const ThreadFunction& function : kernel.functions)
+      text += FunctionWriter().write(function, kernel.symbol(function));
   return text;
 }
 

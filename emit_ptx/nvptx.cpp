@@ -20,7 +20,8 @@ constexpr const char* kTriple = "nvptx64-nvidia-cuda";
 /// Schedules unroll and vectorise for themselves, and the assembler optimises again. What is left for LLVM is to turn
 /// variables into registers, fold and share arithmetic, and hoist it out of loops, which takes a fraction of O3's time.
 constexpr const char* kPasses =
-    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse<memssa>,adce,simplifycfg)";
+    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse<memssa>,"
+    "adce,simplifycfg)";
 
 template <auto Dispose, class T>
 auto own(T* pointer) {
@@ -48,14 +49,15 @@ std::string with_module(const std::string& text, const Pair& pair, Finish finish
   // LLVM needs only the target's own floor; later instructions reach it as inline assembly. So it never meets a
   // version that is newer than it knows.
   const Version floor = pair_for(*pair.target, {Feature::kWarpSync}).ptx;
-  const auto machine = own<LLVMDisposeTargetMachine>(
-      LLVMCreateTargetMachine(nvptx(), kTriple, pair.target->name().c_str(), strf("+ptx{}{}", floor.major, floor.minor).c_str(),
-                              LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault));
+  const auto machine = own<LLVMDisposeTargetMachine>(LLVMCreateTargetMachine(
+      nvptx(), kTriple, pair.target->name().c_str(), strf("+ptx{}{}", floor.major, floor.minor).c_str(),
+      LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault));
   const auto layout = own<LLVMDisposeTargetData>(LLVMCreateTargetDataLayout(machine.get()));
   const std::string source = strf("target datalayout = \"{}\"\ntarget triple = \"{}\"\n{}",
                                   take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, text);
   const auto context = own<LLVMContextDispose>(LLVMContextCreate());
-  const auto buffer = own<LLVMDisposeMemoryBuffer>(LLVMCreateMemoryBufferWithMemoryRange(source.c_str(), source.size(), "kgen", 1));
+  const auto buffer =
+      own<LLVMDisposeMemoryBuffer>(LLVMCreateMemoryBufferWithMemoryRange(source.c_str(), source.size(), "kgen", 1));
   LLVMModuleRef parsed = nullptr;
   char* message = nullptr;
   if (LLVMParseIRInContext2(context.get(), buffer.get(), &parsed, &message) != 0) bug(take_message(message));
@@ -72,14 +74,17 @@ std::string with_module(const std::string& text, const Pair& pair, Finish finish
 }  // namespace
 
 std::string optimise_llvm(const std::string& llvm, const Pair& pair) {
-  return with_module(llvm, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) { return take_message(LLVMPrintModuleToString(module)); });
+  return with_module(llvm, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) {
+    return take_message(LLVMPrintModuleToString(module));
+  });
 }
 
 std::string emit_ptx(const std::string& llvm, const Pair& pair) {
   return with_module(llvm, pair, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
     LLVMMemoryBufferRef out = nullptr;
     char* message = nullptr;
-    if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &out) != 0) bug(take_message(message));
+    if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &out) != 0)
+      bug(take_message(message));
     const auto buffer = own<LLVMDisposeMemoryBuffer>(out);
     const std::string_view ptx(LLVMGetBufferStart(out), LLVMGetBufferSize(out));
     const std::optional<Pair> declared = read_header(ptx);

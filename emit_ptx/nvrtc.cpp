@@ -66,7 +66,8 @@ const std::vector<Nvrtc>& libraries() {
 class Compilation {
  public:
   Compilation(const Nvrtc& nvrtc, const CudaSource& source, const std::string& text) : nvrtc_(nvrtc), source_(source) {
-    if (nvrtc.call("nvrtcCreateProgram", &program_, text.c_str(), source.path.c_str(), 0, nullptr, nullptr) != 0) bug("NVRTC makes no program");
+    if (nvrtc.call("nvrtcCreateProgram", &program_, text.c_str(), source.path.c_str(), 0, nullptr, nullptr) != 0)
+      bug("NVRTC makes no program");
   }
   Compilation(const Compilation&) = delete;
   Compilation& operator=(const Compilation&) = delete;
@@ -78,7 +79,8 @@ class Compilation {
     std::vector<const char*> words(flags.size());
     std::ranges::transform(flags, words.begin(), &std::string::c_str);
     if (nvrtc_.call("nvrtcCompileProgram", program_, static_cast<int>(words.size()), words.data()) != 0)
-      refuse("NVRTC {} cannot compile '{}' with {}:\n{}", nvrtc_.release.text(), source_.path, flags[0], result("ProgramLog"));
+      refuse("NVRTC {} cannot compile '{}' with {}:\n{}", nvrtc_.release.text(), source_.path, flags[0],
+             result("ProgramLog"));
   }
 
   std::string result(std::string_view kind) const {
@@ -103,14 +105,16 @@ class Compilation {
 };
 
 std::string demangle(const std::string& symbol) {
-  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  const std::unique_ptr<char, void (*)(void*)> text(abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr),
+                                                    std::free);
   if (!text) bug(strf("cannot read the symbol {}", symbol));
   return text.get();
 }
 
 /// The declaration of each entry point. An `extern "C"` name has no types in it, so a second compilation puts them into
 /// the name of a template's instance.
-std::map<std::string, std::string> declarations(const CudaSource& source, const NvrtcChoice& choice, const std::string& ptx) {
+std::map<std::string, std::string> declarations(const CudaSource& source, const NvrtcChoice& choice,
+                                                const std::string& ptx) {
   std::map<std::string, std::string> all;
   Compilation typed(*choice.library, source, source.text + "\ntemplate <class F> __global__ void kgen_type_of() {}\n");
   const auto instance = [](const std::string& entry) { return strf("kgen_type_of<decltype({})>", entry); };
@@ -118,7 +122,8 @@ std::map<std::string, std::string> declarations(const CudaSource& source, const 
     all[entry] = entry.starts_with("_Z") ? demangle(entry) : "";
     if (all[entry].empty()) typed.ask_name(instance(entry));
   }
-  if (std::ranges::any_of(all, [](const auto& item) { return item.second.empty(); })) typed.run({"-arch=compute" + choice.target->name().substr(2)});
+  if (std::ranges::any_of(all, [](const auto& item) { return item.second.empty(); }))
+    typed.run({"-arch=compute" + choice.target->name().substr(2)});
   for (auto& [entry, declaration] : all) {
     if (!declaration.empty()) continue;
     const std::string text = demangle(typed.name_of(instance(entry)));
@@ -130,19 +135,23 @@ std::map<std::string, std::string> declarations(const CudaSource& source, const 
 /// Separates the assembler's report, which was asked for, from what the user should see.
 std::string warnings_in(const std::string& log) {
   std::vector<std::string> lines = split(log, "\n");
-  std::erase_if(lines, [](const std::string& line) { return line.starts_with("ptxas info") || line.find("bytes stack frame") != std::string::npos; });
+  std::erase_if(lines, [](const std::string& line) {
+    return line.starts_with("ptxas info") || line.find("bytes stack frame") != std::string::npos;
+  });
   return join(lines, "\n");
 }
 
 }  // namespace
 
 NvrtcChoice find_nvrtc(const Target& target, const PtxPolicy& policy) {
-  constexpr const char* kFix = "Install such a CUDA toolkit (conda-forge's cuda-nvrtc is enough), and name its libnvrtc.so in KGEN_NVRTC";
+  constexpr const char* kFix =
+      "Install such a CUDA toolkit (conda-forge's cuda-nvrtc is enough), and name its libnvrtc.so in KGEN_NVRTC";
   std::vector<const Nvrtc*> order;
   // A cubin loads on any driver of its toolkit's major version, so those that serve --min-driver come first.
   for (const bool serves : {true, false})
     for (const Nvrtc& nvrtc : libraries())
-      if (serves == (!policy.min_driver || nvrtc.release.major <= policy.min_driver->cuda.major)) order.push_back(&nvrtc);
+      if (serves == (!policy.min_driver || nvrtc.release.major <= policy.min_driver->cuda.major))
+        order.push_back(&nvrtc);
   std::vector<std::string> reasons;
   std::vector<const Target*> candidates = {&target};
   for (const Target* older : candidates_for(target.capability()))
@@ -150,7 +159,9 @@ NvrtcChoice find_nvrtc(const Target& target, const PtxPolicy& policy) {
   for (const Target* candidate : candidates) {
     for (const Nvrtc* nvrtc : order) {
       const std::string why = why_toolkit_cannot(nvrtc->path, nvrtc->release, pair_for(*candidate));
-      if (why.empty()) return {nvrtc, candidate, candidate == &target ? "" : strf("{}. {}", join(reasons, "; "), kFix), nvrtc->path + nvrtc->release.text()};
+      if (why.empty())
+        return {nvrtc, candidate, candidate == &target ? "" : strf("{}. {}", join(reasons, "; "), kFix),
+                nvrtc->path + nvrtc->release.text()};
       if (candidate == &target) reasons.push_back(why);
     }
   }
@@ -164,18 +175,23 @@ BundleData compile_cuda(const CudaSource& source, const NvrtcChoice& choice, con
   cubin &= choice.why_no_cubin.empty();
   Compilation compilation(nvrtc, source, source.text);
   const std::string name = choice.target->name();
-  compilation.run(cubin ? std::vector<std::string>{"-arch=" + name, "--ptxas-options=-v"} : std::vector{"-arch=compute" + name.substr(2)});
-  const auto code = std::make_shared<const Code>(Code{compilation.result("PTX"), cubin ? compilation.result("CUBIN") : ""});
+  compilation.run(cubin ? std::vector<std::string>{"-arch=" + name, "--ptxas-options=-v"}
+                        : std::vector{"-arch=compute" + name.substr(2)});
+  const auto code =
+      std::make_shared<const Code>(Code{compilation.result("PTX"), cubin ? compilation.result("CUBIN") : ""});
   const std::string log = compilation.result("ProgramLog");
   if (!warnings_in(log).empty()) warn(warnings_in(log));
 
   const Version version = read_header(code->ptx).value_or(Pair{}).ptx;
   if (policy.pinned && *policy.pinned != version)
-    refuse("NVRTC {} writes PTX {} and no other, but --ptx-version is {}. Leave that flag out", nvrtc.release.text(), version.text(), policy.pinned->text());
+    refuse("NVRTC {} writes PTX {} and no other, but --ptx-version is {}. Leave that flag out", nvrtc.release.text(),
+           version.text(), policy.pinned->text());
   const int oldest = cubin ? first_release_of(nvrtc.release.major).driver : first_release_with(version).driver;
   if (policy.min_driver && oldest > std::max(policy.min_driver->driver, first_release_with(choice.target->ptx).driver))
-    refuse("'{}' through NVRTC {} needs driver {} on {}, but --min-driver is {}. Name an NVRTC from CUDA {} in KGEN_NVRTC, or raise --min-driver", source.path,
-           nvrtc.release.text(), oldest, name, policy.min_driver->driver, policy.min_driver->cuda.text());
+    refuse(
+        "'{}' through NVRTC {} needs driver {} on {}, but --min-driver is {}. Name an NVRTC from CUDA {} in "
+        "KGEN_NVRTC, or raise --min-driver",
+        source.path, nvrtc.release.text(), oldest, name, policy.min_driver->driver, policy.min_driver->cuda.text());
 
   BundleData bundle;
   std::map<std::string, Resources> resources = read_resources(log);
@@ -183,9 +199,12 @@ BundleData compile_cuda(const CudaSource& source, const NvrtcChoice& choice, con
     const Signature signature = source.signature_of(declaration);
     if (std::ranges::any_of(bundle.kernels, [&](const BundledKernel& k) { return k.signature.name == signature.name; }))
       refuse("{}: two kernels are called '{}'. Rename one of them", source.path, signature.name);
-    bundle.kernels.push_back({signature, {{name, version, cuda_plan(signature, entry), code, nvrtc.release, std::vector(cubin ? 1 : 0, resources[entry])}}});
+    bundle.kernels.push_back({signature,
+                              {{name, version, cuda_plan(signature, entry), code, nvrtc.release,
+                                std::vector(cubin ? 1 : 0, resources[entry])}}});
   }
-  if (bundle.kernels.empty()) refuse("'{}' has no kernel. Add a __global__ function, or instantiate its templates", source.path);
+  if (bundle.kernels.empty())
+    refuse("'{}' has no kernel. Add a __global__ function, or instantiate its templates", source.path);
   return bundle;
 }
 

@@ -10,7 +10,7 @@ namespace kgen {
 struct Nvrtc;
 
 struct NvrtcChoice {
-  const Nvrtc* library;  ///< Null if none makes anything that runs there.
+  const Nvrtc* library;      ///< Null if none makes anything that runs there.
   const Target* target;      ///< The one asked for, or an older one whose PTX runs there.
   std::string why_no_cubin;  ///< Set in that second case.
   std::string identity;

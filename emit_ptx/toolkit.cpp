@@ -30,13 +30,13 @@ std::vector<std::filesystem::path> toolkit_roots() {
 std::string why_toolkit_cannot(std::string_view tool, Version release, const Pair& pair) {
   const Target& target = *pair.target;
   if (release.major >= target.dropped_in_cuda_major)
-    return strf("{} is from CUDA {}, which no longer knows {}: use one from CUDA {}", tool, release.text(), target.name(),
-                target.dropped_in_cuda_major - 1);
+    return strf("{} is from CUDA {}, which no longer knows {}: use one from CUDA {}", tool, release.text(),
+                target.name(), target.dropped_in_cuda_major - 1);
   if (newest_ptx(release) >= pair.ptx) return "";
   Version needed = first_release_with(pair.ptx).cuda;
   if (needed == Version{12, 7}) needed.minor++;  // That release was a driver with no toolkit.
-  return strf("{} is from CUDA {}, and {} with PTX {} needs CUDA {} or later", tool, release.text(), target.name(), pair.ptx.text(),
-              needed.text());
+  return strf("{} is from CUDA {}, and {} with PTX {} needs CUDA {} or later", tool, release.text(), target.name(),
+              pair.ptx.text(), needed.text());
 }
 
 }  // namespace kgen

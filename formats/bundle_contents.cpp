@@ -26,13 +26,13 @@ auto fields(Is<Expr::Term> auto& t) { return std::tie(t.op, t.value, t.name); }
 auto fields(Is<EntryPoint> auto& e) {
   return std::tie(e.name, e.block[0], e.block[1], e.block[2], e.shared_bytes, e.dependent);
 }
-auto fields(Is<Launch> auto& l) { return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block); }
+auto fields(Is<Launch> auto& l) {
+  return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block);
+}
 auto fields(Is<Plan> auto& p) { return std::tie(p.entries, p.launches, p.workspace_bytes); }
 auto fields(Is<Resources> auto& r) { return std::tie(r.registers, r.spill_bytes, r.stack_bytes); }
 auto fields(Is<Code> auto& c) { return std::tie(c.ptx, c.cubin); }
-auto fields(Is<Image> auto& i) {
-  return std::tie(i.target, i.ptx_version, i.plan, i.code, i.toolkit, i.resources);
-}
+auto fields(Is<Image> auto& i) { return std::tie(i.target, i.ptx_version, i.plan, i.code, i.toolkit, i.resources); }
 auto fields(Is<BundledKernel> auto& k) { return std::tie(k.signature, k.images); }
 auto fields(Is<BundleData> auto& b) { return std::tie(b.kernels, b.recipe); }
 
@@ -123,7 +123,8 @@ bool is_valid(const Image& image) {
            std::ranges::all_of(entry.block, [](int n) { return n >= 1 && n <= kMaxBlockThreads; });
   };
   const auto valid_launch = [&](const Launch& launch) {
-    return launch.entry < plan.entries.size() && launch.arguments.size() <= kMaxLaunchArguments && (launch.block.empty() || launch.block.size() == 4);
+    return launch.entry < plan.entries.size() && launch.arguments.size() <= kMaxLaunchArguments &&
+           (launch.block.empty() || launch.block.size() == 4);
   };
   return is_identifier(image.target) && std::ranges::all_of(plan.entries, valid_entry) &&
          std::ranges::all_of(plan.launches, valid_launch) &&

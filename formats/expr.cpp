@@ -9,8 +9,21 @@ namespace {
 
 constexpr int kAtom = 9;
 constexpr std::array<ExprSyntax, Expr::kOpCount> kSyntax = {{
-    {"", kAtom}, {"", kAtom}, {"+", 5}, {"-", 5}, {"*", 6}, {"/", 6}, {"%", 6}, {"min", 0},
-    {"max", 0}, {"<=", 4}, {"<", 4}, {"==", 3}, {"!=", 3}, {"&&", 2}, {"||", 1},
+    {"", kAtom},
+    {"", kAtom},
+    {"+", 5},
+    {"-", 5},
+    {"*", 6},
+    {"/", 6},
+    {"%", 6},
+    {"min", 0},
+    {"max", 0},
+    {"<=", 4},
+    {"<", 4},
+    {"==", 3},
+    {"!=", 3},
+    {"&&", 2},
+    {"||", 1},
 }};
 
 int64_t compute(Expr::Op op, int64_t a, int64_t b) {

@@ -11,7 +11,24 @@ namespace kgen {
 class Expr {
  public:
   /// Stored in bundles: only add at the end.
-  enum Op : uint8_t { kNumber, kName, kAdd, kSub, kMul, kDiv, kMod, kMin, kMax, kLe, kLt, kEq, kNe, kAnd, kOr, kOpCount };
+  enum Op : uint8_t {
+    kNumber,
+    kName,
+    kAdd,
+    kSub,
+    kMul,
+    kDiv,
+    kMod,
+    kMin,
+    kMax,
+    kLe,
+    kLt,
+    kEq,
+    kNe,
+    kAnd,
+    kOr,
+    kOpCount
+  };
   struct Term {
     Op op = kNumber;
     int64_t value = 0;  ///< The number; for a name, its slot once bound.

@@ -114,7 +114,8 @@ class Reader {
     const auto entry = file_.metadata.find("general.alignment");
     if (entry == file_.metadata.end()) return kDefaultAlignment;
     const int64_t* value = entry->second.is_array ? nullptr : std::get_if<int64_t>(entry->second.items.data());
-    if (!value || *value <= 0 || *value > int64_t{1} << 30) in_.damaged("'general.alignment' is not a positive integer");
+    if (!value || *value <= 0 || *value > int64_t{1} << 30)
+      in_.damaged("'general.alignment' is not a positive integer");
     return *value;
   }
 

@@ -88,7 +88,8 @@ HostTensor read_npy(std::string_view bytes, DType type, const std::string& name)
   const int64_t item = is_block(type) ? 1 : wanted.bytes;
   const std::string_view data = in.take(saturating_product(element_count(header.shape), item), "the data");
 
-  HostTensor tensor{type, header.shape, header.column_major ? to_row_major(data, header.shape, item) : std::string(data)};
+  HostTensor tensor{type, header.shape,
+                    header.column_major ? to_row_major(data, header.shape, item) : std::string(data)};
   if (header.big_endian)
     for (auto at = tensor.bytes.begin(); at != tensor.bytes.end(); at += item) std::reverse(at, at + item);
   if (is_block(type)) {

@@ -11,8 +11,10 @@ std::string without_comments(std::string_view text) {
   std::string result;
   for (size_t i = 0; i < text.size(); i++) {
     if (text.substr(i).starts_with("//")) i = std::min(text.find('\n', i), text.size() - 1);
-    if (text.substr(i).starts_with("/*")) i = std::min(text.find("*/", i), text.size() - 2) + 1, result += ' ';
-    else result += text[i];
+    if (text.substr(i).starts_with("/*"))
+      i = std::min(text.find("*/", i), text.size() - 2) + 1, result += ' ';
+    else
+      result += text[i];
   }
   return result;
 }
@@ -21,7 +23,9 @@ std::string without_comments(std::string_view text) {
 size_t parameter_bytes(const std::string& declaration) {
   size_t bytes = 0;
   for (const std::string& word : split(declaration, " \t\r\n.["))
-    if (const int64_t bits = parse_integer(std::string_view(word).substr(1)).value_or(0); bytes == 0 && word.find_first_of("bsuf") == 0) bytes = bits / 8;
+    if (const int64_t bits = parse_integer(std::string_view(word).substr(1)).value_or(0);
+        bytes == 0 && word.find_first_of("bsuf") == 0)
+      bytes = bits / 8;
   const std::vector<std::string> parts = split(declaration, "[]");
   return parts.size() > 1 ? bytes * parse_integer(parts[1]).value_or(1) : bytes;
 }
@@ -46,10 +50,14 @@ std::map<std::string, std::vector<size_t>, std::less<>> entry_parameters(std::st
 }
 
 bool is_whole_elf(std::string_view image) {
-  const auto holds = [&](uint64_t offset, uint64_t bytes) { return offset <= image.size() && bytes <= image.size() - offset; };
+  const auto holds = [&](uint64_t offset, uint64_t bytes) {
+    return offset <= image.size() && bytes <= image.size() - offset;
+  };
   if (!holds(0, sizeof(Elf64_Ehdr))) return false;
   const auto header = read_as<Elf64_Ehdr>(image.data());
-  if (!holds(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)) || !holds(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr))) return false;
+  if (!holds(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)) ||
+      !holds(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+    return false;
   for (size_t i = 0; i < header.e_shnum; i++) {
     const auto section = read_as<Elf64_Shdr>(image.data() + header.e_shoff + i * sizeof(Elf64_Shdr));
     if (section.sh_type == SHT_PROGBITS && !holds(section.sh_offset, section.sh_size)) return false;

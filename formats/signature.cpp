@@ -55,7 +55,9 @@ std::string describe_names(const Signature& signature, const Dim& dim, std::span
 
 std::string Parameter::stride_name(size_t axis) const { return strf("{}.stride{}", name, axis); }
 
-std::string Parameter::type_text() const { return std::string(name_of(type)) + (scalar ? "" : unshaped ? "*" : shape_text(shape)); }
+std::string Parameter::type_text() const {
+  return std::string(name_of(type)) + (scalar ? "" : unshaped ? "*" : shape_text(shape));
+}
 
 std::string Signature::text() const {
   std::vector<std::string> inputs;
@@ -117,14 +119,16 @@ void Signature::solve_dims(std::span<int64_t> dims, const ShapeOf& shape_of) con
       const std::optional<std::span<const int64_t>> shape = p.scalar || p.unshaped ? std::nullopt : shape_of(i);
       if (!shape) continue;
       if (shape->size() != p.shape.size())
-        refuse("'{}' has shape [{}], but kernel '{}' declares it {}. Give it {} dimension(s)", p.name, join(*shape), name, p.type_text(), p.shape.size());
+        refuse("'{}' has shape [{}], but kernel '{}' declares it {}. Give it {} dimension(s)", p.name, join(*shape),
+               name, p.type_text(), p.shape.size());
       for (size_t axis = 0; axis < p.shape.size(); axis++) {
         const Dim& dim = p.shape[axis];
         const Fit fit = match(*this, dim, (*shape)[axis], dims);
         progress |= fit == Fit::kLearnt;
         if (fit != Fit::kContradicts) continue;
-        refuse("'{}' has shape [{}], but kernel '{}' declares it {}. Its dimension {} must be {}{}", p.name, join(*shape), name, p.type_text(), axis,
-               dim.text(), dim.is_fixed() ? "" : ", and " + describe_names(*this, dim, dims));
+        refuse("'{}' has shape [{}], but kernel '{}' declares it {}. Its dimension {} must be {}{}", p.name,
+               join(*shape), name, p.type_text(), axis, dim.text(),
+               dim.is_fixed() ? "" : ", and " + describe_names(*this, dim, dims));
       }
     }
   }

@@ -19,8 +19,8 @@ struct Parameter {
   DType type = DType::kF32;
   Shape shape;
   Role role = kInput;
-  bool scalar = false;   ///< Passed by value.
-  bool strided = false;  ///< The strides of all but its last dimension come at launch, in elements.
+  bool scalar = false;    ///< Passed by value.
+  bool strided = false;   ///< The strides of all but its last dimension come at launch, in elements.
   bool unshaped = false;  ///< A pointer of a CUDA kernel: any shape fits, and as u8 any type.
   /// For an output: the inputs whose own buffer it may be.
   std::vector<uint32_t> may_alias;

@@ -39,7 +39,8 @@ Header::Header(Lexer& lexer, Defines& defines) : lexer_(lexer), defines_(defines
 
 void Header::check_fresh(const Token& name) const {
   if (dims_.contains(name.text) || signature_.find_parameter(name.text))
-    lexer_.error(name.at, strf("'{}' already names a {}", name.text, dims_.contains(name.text) ? "dimension" : "parameter"),
+    lexer_.error(name.at,
+                 strf("'{}' already names a {}", name.text, dims_.contains(name.text) ? "dimension" : "parameter"),
                  "choose another name");
 }
 
@@ -56,7 +57,8 @@ void Header::parse_parameter(bool output) {
       lexer_.error(word.at, strf("expected ':' after '{}', or const, inout or strided in its place", word.text),
                    "write a parameter as `x: f32[M, K]` or `const w: q4_k[N, K]`");
     } else if (p.role != Parameter::kInput) {
-      lexer_.error(word.at, strf("this parameter cannot also be {}", word.text), "only an input is const or inout, and not both");
+      lexer_.error(word.at, strf("this parameter cannot also be {}", word.text),
+                   "only an input is const or inout, and not both");
     } else {
       p.role = word.text == "const" ? Parameter::kConst : Parameter::kInout;
     }
@@ -80,7 +82,9 @@ void Header::parse_condition() {
   const Location start = lexer_.peek().at;
   const Token name = lexer_.expect_name("a dimension's name");
   const std::optional<Dim> dim = find_dim(name.text);
-  if (!dim) lexer_.error(name.at, strf("unknown dimension '{}'", name.text), suggest(name.text, dim_names(), "the signature has"));
+  if (!dim)
+    lexer_.error(name.at, strf("unknown dimension '{}'", name.text),
+                 suggest(name.text, dim_names(), "the signature has"));
   Symbol condition;
   if (lexer_.accept("<=")) {
     condition.max = lexer_.expect_integer("a bound", 1, kMaxElements);
@@ -93,12 +97,14 @@ void Header::parse_condition() {
   }
   if (dim->is_fixed()) {
     if (dim->factor > condition.max || dim->factor % condition.multiple != 0)
-      lexer_.error(lexer_.since(start), strf("-D {}={} breaks this condition", name.text, dim->factor), "change one of them");
+      lexer_.error(lexer_.since(start), strf("-D {}={} breaks this condition", name.text, dim->factor),
+                   "change one of them");
     return;
   }
   Symbol& symbol = *std::ranges::find(signature_.symbols, name.text, &Symbol::name);
   symbol.max = std::min(symbol.max, condition.max);
-  symbol.multiple = saturating_product(symbol.multiple / std::gcd(symbol.multiple, condition.multiple), condition.multiple);
+  symbol.multiple =
+      saturating_product(symbol.multiple / std::gcd(symbol.multiple, condition.multiple), condition.multiple);
   if (symbol.multiple > std::min(symbol.max, kMaxElements))
     lexer_.error(lexer_.since(start), strf("only {} = 0 meets these conditions", name.text), "loosen one of them");
 }
@@ -118,13 +124,15 @@ std::vector<std::string> Header::dim_names() const {
 Dim Header::declare_dim(const Token& name) {
   if (const std::optional<Dim> known = find_dim(name.text)) return *known;
   if (!declaring_)
-    lexer_.error(name.at, strf("unknown dimension '{}'", name.text), suggest(name.text, dim_names(), "the signature has"));
+    lexer_.error(name.at, strf("unknown dimension '{}'", name.text),
+                 suggest(name.text, dim_names(), "the signature has"));
   check_fresh(name);
   Dim dim = Dim::named(std::string(name.text));
   if (const std::string* value = defines_.find(name.text)) {
     dim = parse_integer(*value).value_or(-1);
     if (dim.factor < 0 || dim.factor > kMaxElements)
-      lexer_.error(name.at, strf("-D {}={} is not a size", name.text, printable(*value)), "give a whole number from 0 to 2^44");
+      lexer_.error(name.at, strf("-D {}={} is not a size", name.text, printable(*value)),
+                   "give a whole number from 0 to 2^44");
   } else if (signature_.symbols.size() == kMaxSymbols) {
     lexer_.error(name.at, strf("a kernel has at most {} named dimensions", kMaxSymbols), "fix some with -D");
   } else {
@@ -157,14 +165,17 @@ DType Header::parse_type() {
   if (const std::optional<DType> type = find_type(name.text)) return *type;
   const std::string* value = defines_.find(name.text);
   if (!value) {
-    const bool capital = name.text[0] >= 'A' && name.text[0] <= 'Z' && name.text.find_first_of("0123456789") == std::string_view::npos;
+    const bool capital =
+        name.text[0] >= 'A' && name.text[0] <= 'Z' && name.text.find_first_of("0123456789") == std::string_view::npos;
     lexer_.error(name.at, strf("unknown type '{}'", name.text),
-                 capital ? strf("if it is a named type, fix it with -D {}=TYPE, such as -D {}=f16", name.text, name.text)
-                         : suggest(name.text, type_names(), "the types are"));
+                 capital
+                     ? strf("if it is a named type, fix it with -D {}=TYPE, such as -D {}=f16", name.text, name.text)
+                     : suggest(name.text, type_names(), "the types are"));
   }
   const std::optional<DType> type = find_type(*value);
   if (!type)
-    lexer_.error(name.at, strf("-D {}={} is not a type", name.text, printable(*value)), suggest(*value, type_names(), "the types are"));
+    lexer_.error(name.at, strf("-D {}={} is not a type", name.text, printable(*value)),
+                 suggest(*value, type_names(), "the types are"));
   return *type;
 }
 

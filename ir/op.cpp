@@ -32,7 +32,10 @@ const std::vector<OpInfo>& table() {
       {"argmax", kRowwise, {"x"}, 1},
       {"sum", kRowwise, {"x"}, 1},
       {"max", kRowwise, {"x"}, 1},
-      {"attention", kAttention, {"q", "k", "v", "scale", "window", "lengths", "pages", "starts"}, 3,
+      {"attention",
+       kAttention,
+       {"q", "k", "v", "scale", "window", "lengths", "pages", "starts"},
+       3,
        {"causal", "false", "true"}},
   };
   return kOps;

@@ -93,7 +93,8 @@ std::optional<NodeId> OpBuilder::fold(const Node& node) {
 
 NodeId OpBuilder::add(Node node) {
   if (kernel_.nodes.size() >= kMaxNodes)
-    throw RuleError(strf("the kernel has more than the limit of {} values", kMaxNodes), "split it into several kernels");
+    throw RuleError(strf("the kernel has more than the limit of {} values", kMaxNodes),
+                    "split it into several kernels");
   node.operands.resize(info(node.op).operands.size(), kAbsent);
   infer(node, kernel_.nodes, kernel_.signature);
   if (const std::optional<NodeId> number = fold(node)) return *number;
@@ -110,14 +111,16 @@ void OpBuilder::assign(size_t output, NodeId value) {
   const Shape shape = kernel_[value].shape;
   if (kernel_[value].op == Op::kStore) throw RuleError("store gives no value", "write it as a statement of its own");
   if (without_ones(shape) != without_ones(p.shape))
-    throw RuleError(strf("'{}' is declared {}, but this value has the shape {}", p.name, p.type_text(), shape_text(shape)),
-                    product(shape) == product(p.shape) ? strf("reshape it to {}", shape_text(p.shape))
-                                                       : strf("declare it {}{}", name_of(p.type), shape_text(shape)));
+    throw RuleError(
+        strf("'{}' is declared {}, but this value has the shape {}", p.name, p.type_text(), shape_text(shape)),
+        product(shape) == product(p.shape) ? strf("reshape it to {}", shape_text(p.shape))
+                                           : strf("declare it {}{}", name_of(p.type), shape_text(shape)));
   if (shape != p.shape) value = reshape(value, p.shape);
   // An output needs a node of its own that computes it, so views, leaves and other outputs are copied.
   const OpInfo::Kind kind = info(kernel_[value].op).kind;
   const bool taken = std::ranges::count(kernel_.bindings, value) > 0;
-  if (kernel_[value].type != p.type || kind == OpInfo::kLeaf || kind == OpInfo::kView || taken) value = cast(value, p.type);
+  if (kernel_[value].type != p.type || kind == OpInfo::kLeaf || kind == OpInfo::kView || taken)
+    value = cast(value, p.type);
   kernel_.bindings[output] = value;
 }
 

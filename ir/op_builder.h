@@ -19,7 +19,9 @@ class OpBuilder {
   NodeId add(Node node);
   NodeId add(Op op, std::vector<NodeId> operands) { return add({.op = op, .operands = std::move(operands)}); }
   NodeId cast(NodeId x, DType type) { return add({.op = Op::kCast, .operands = {x}, .type = type}); }
-  NodeId reshape(NodeId x, Shape shape) { return add({.op = Op::kReshape, .operands = {x}, .shape = std::move(shape)}); }
+  NodeId reshape(NodeId x, Shape shape) {
+    return add({.op = Op::kReshape, .operands = {x}, .shape = std::move(shape)});
+  }
 
   /// Gives an output its value, converted to the declared type.
   void assign(size_t output, NodeId value);

@@ -26,11 +26,13 @@ class OpParser {
       lexer_.accept(";");
     }
     if (std::ranges::none_of(header_.signature().parameters, &Parameter::written))
-      lexer_.error(header_.name_location(), "this kernel has no output", "add one, as in `-> (y: f32[N])`, or an inout parameter");
+      lexer_.error(header_.name_location(), "this kernel has no output",
+                   "add one, as in `-> (y: f32[N])`, or an inout parameter");
     try {
       return builder_.finish();
     } catch (const RuleError& rule) {
-      lexer_.error(rule.operand < 0 ? header_.name_location() : header_.parameter_location(rule.operand), rule.message, rule.hint);
+      lexer_.error(rule.operand < 0 ? header_.name_location() : header_.parameter_location(rule.operand), rule.message,
+                   rule.hint);
     }
   }
 
@@ -64,7 +66,8 @@ class OpParser {
     const Parsed value = sum();
     if (builder_.kernel()[value.id].op == Op::kStore)
       lexer_.error(value.at, "store gives no value", "write it as a statement of its own");
-    if (header_.find_dim(name.text)) lexer_.error(name.at, strf("'{}' names a dimension", name.text), "choose another name");
+    if (header_.find_dim(name.text))
+      lexer_.error(name.at, strf("'{}' names a dimension", name.text), "choose another name");
     NodeId id = value.id;
     if (const std::optional<size_t> index = header_.signature().find_parameter(name.text)) {
       if (header_.signature().parameters[*index].role != Parameter::kOutput)
@@ -108,7 +111,8 @@ class OpParser {
       return {inner, lexer_.since(start)};
     }
     if (lexer_.peek().kind == Token::kNumber) return number(start, "");
-    if (lexer_.peek().kind != Token::kName) lexer_.unexpected("a value", "write a name, a number or a call such as silu(x)");
+    if (lexer_.peek().kind != Token::kName)
+      lexer_.unexpected("a value", "write a name, a number or a call such as silu(x)");
     return lexer_.peek_second().text == "(" ? call() : variable();
   }
 
@@ -188,11 +192,14 @@ class OpParser {
       if (first.kind == Token::kName && lexer_.peek_second().text == "=") {
         index = std::ranges::find(names, first.text) - names.begin();
         if (index == names.size())
-          lexer_.error(first.at, strf("{} has no argument '{}'", name.text, first.text), suggest(first.text, names, "it takes"));
+          lexer_.error(first.at, strf("{} has no argument '{}'", name.text, first.text),
+                       suggest(first.text, names, "it takes"));
         lexer_.next(), lexer_.next();
       } else if (index >= positional) {
         lexer_.error(first.at, strf("too many arguments for {}", name.text),
-                     positional < names.size() ? strf("{}, and the others by name, as in `{} = ...`", usage, names[positional]) : usage);
+                     positional < names.size()
+                         ? strf("{}, and the others by name, as in `{} = ...`", usage, names[positional])
+                         : usage);
       }
       if (!given.insert(index).second) lexer_.error(first.at, strf("'{}' is given twice", names[index]), "remove one");
       if (index < operands.size()) {
@@ -210,7 +217,8 @@ class OpParser {
 
   /// A product's scales multiply its result, in f32 for an integer product.
   Parsed scaled(Parsed value, const Parsed& scale) {
-    if (is_integer(builder_.kernel()[value.id].type)) value = build({.op = Op::kCast, .type = DType::kF32}, {value}, value.at);
+    if (is_integer(builder_.kernel()[value.id].type))
+      value = build({.op = Op::kCast, .type = DType::kF32}, {value}, value.at);
     return build({.op = Op::kMul}, {value, scale}, value.at);
   }
 

@@ -11,7 +11,8 @@ std::string fresh_prefix(const Signature& signature) {
   const auto clashes = [&](const auto& item) {
     return item.name.starts_with(prefix) && parse_integer(item.name.substr(prefix.size()));
   };
-  while (std::ranges::any_of(signature.parameters, clashes) || std::ranges::any_of(signature.symbols, clashes)) prefix += '_';
+  while (std::ranges::any_of(signature.parameters, clashes) || std::ranges::any_of(signature.symbols, clashes))
+    prefix += '_';
   return prefix;
 }
 
@@ -54,7 +55,8 @@ std::string print(const OpKernel& kernel) {
       continue;
     }
     if (names[id].empty()) names[id] = strf("{}{}", prefix, temporaries++);
-    text += strf("  {} = {}  // {}{}\n", names[id], expression(node, names), name_of(node.type), shape_text(node.shape));
+    text +=
+        strf("  {} = {}  // {}{}\n", names[id], expression(node, names), name_of(node.type), shape_text(node.shape));
   }
   return text + "}\n";
 }

@@ -18,7 +18,8 @@ bool require_multiple(const Dim& whole, const Dim& part, Signature& signature) {
     symbol.multiple = saturating_product(symbol.multiple / std::gcd(symbol.multiple, step), step);
     return symbol.multiple <= std::min(symbol.max, kMaxElements);
   }
-  if (std::ranges::count(signature.multiples, std::pair(whole, part)) == 0) signature.multiples.emplace_back(whole, part);
+  if (std::ranges::count(signature.multiples, std::pair(whole, part)) == 0)
+    signature.multiples.emplace_back(whole, part);
   return true;
 }
 
@@ -70,7 +71,9 @@ class Rules {
   bool has(size_t i) const { return node_.operands[i] != kAbsent; }
   const Node& in(size_t i) const { return nodes_[node_.operands[i]]; }
   std::string subject(size_t i) const { return strf("'{}' of {} is {}", op_.operands[i], op_.name, describe(in(i))); }
-  std::string usage() const { return strf("write {}({})", op_.name, join(std::span(op_.operands).first(op_.required))); }
+  std::string usage() const {
+    return strf("write {}({})", op_.name, join(std::span(op_.operands).first(op_.required)));
+  }
 
   void result(DType type, Shape shape) { node_.type = type, node_.shape = std::move(shape); }
 
@@ -136,7 +139,9 @@ class Rules {
       const Dim& x = a[a.size() - back];
       const Dim& y = b[b.size() - back];
       if (x != y && x != Dim(1) && y != Dim(1))
-        reject(1, strf("the shapes {} and {} do not broadcast: {} is not {}", shape_text(a), shape_text(b), x.text(), y.text()),
+        reject(1,
+               strf("the shapes {} and {} do not broadcast: {} is not {}", shape_text(a), shape_text(b), x.text(),
+                    y.text()),
                "from the last dimension back, each pair must be equal or hold a 1");
       shape[shape.size() - back] = x == Dim(1) ? y : x;
     }
@@ -147,13 +152,16 @@ class Rules {
     int depth = 0;
     for (const Node* view = &in(0); info(view->op).kind == OpInfo::kView; view = &nodes_[view->operands[0]]) depth++;
     if (depth >= kMaxNesting)
-      reject(0, strf("this is a view of more than the limit of {} views", kMaxNesting), "merge the reshapes and slices");
-    return in(0).is_literal() ? DType::kF32 : in(0).type; }
+      reject(0, strf("this is a view of more than the limit of {} views", kMaxNesting),
+             "merge the reshapes and slices");
+    return in(0).is_literal() ? DType::kF32 : in(0).type;
+  }
 
   void reshape() {
     if (product(node_.shape) != product(in(0).shape))
-      reject(0, strf("{} has {} elements, but {} has {}", describe(in(0)), product(in(0).shape).text(),
-                     shape_text(node_.shape), product(node_.shape).text()),
+      reject(0,
+             strf("{} has {} elements, but {} has {}", describe(in(0)), product(in(0).shape).text(),
+                  shape_text(node_.shape), product(node_.shape).text()),
              "reshape keeps the number of elements");
     node_.type = view_type();
   }
@@ -168,7 +176,8 @@ class Rules {
     Dim length = node_.to;
     const bool comparable = (from.factor == 0 || from.names == length.names) && length.names == extent.names;
     if (!comparable || from.factor > length.factor || length.factor > extent.factor)
-      reject(0, strf("the range from {} to {} is not known to lie within {}", from.text(), length.text(), extent.text()),
+      reject(0,
+             strf("the range from {} to {} is not known to lie within {}", from.text(), length.text(), extent.text()),
              "use 0 <= from <= to <= the dimension, all numbers or all multiples of the same names");
     length.factor -= from.factor;
     extent = length * Dim(1);
@@ -191,7 +200,8 @@ class Rules {
     using enum RopeOperand::Index;
     expect_rank(kX, 3, 4, "[tokens, heads, head size]");
     const Shape& x = in(kX).shape;
-    if (!require_multiple(x.back(), 2, signature_)) reject(kX, subject(kX), "rope turns pairs: the head size must be even");
+    if (!require_multiple(x.back(), 2, signature_))
+      reject(kX, subject(kX), "rope turns pairs: the head size must be even");
     expect_indices(kPositions);
     expect_shape(kPositions, Shape(x.begin(), x.end() - 2));
     expect_setting(kTheta, std::numeric_limits<double>::min());
@@ -229,8 +239,9 @@ class Rules {
     const Dim& k = in(1).shape[linear ? 1 : 0];
     const Dim& n = in(1).shape[linear ? 0 : 1];
     if (k != shape.back())
-      reject(1, strf("the shapes of {} do not match: {} has K = {}, but {} has K = {}", op_.name, describe(in(0)),
-                     shape.back().text(), describe(in(1)), k.text()),
+      reject(1,
+             strf("the shapes of {} do not match: {} has K = {}, but {} has K = {}", op_.name, describe(in(0)),
+                  shape.back().text(), describe(in(1)), k.text()),
              n == shape.back() ? strf("this operand is laid out the other way: use {}", linear ? "matmul" : "linear")
              : linear          ? "linear takes x[M, K] and w[N, K]"
                                : "matmul takes a[M, K] and b[K, N]");
@@ -264,7 +275,8 @@ class Rules {
     expect_shape(kV, k);
     if (k[3] != q.back()) reject(kK, strf("{}, and {}", subject(kQ), subject(kK)), "their head sizes must be equal");
     if (!require_multiple(q[q.size() - 2], k[2], signature_))
-      reject(kK, strf("{} key heads do not divide {} query heads", k[2].text(), q[q.size() - 2].text()), "G must divide H");
+      reject(kK, strf("{} key heads do not divide {} query heads", k[2].text(), q[q.size() - 2].text()),
+             "G must divide H");
     if (has(kPages)) expect_rank(kPages, 2, 2, "[B, pages of a sequence]");
     const Dim batch = has(kPages) ? in(kPages).shape[0] : k[0];
     if (!has(kStarts) && q[0] != batch)
@@ -300,9 +312,11 @@ void check_tensor(DType type, const Shape& shape, Signature& signature) {
     throw RuleError(strf("{} is past the limit of 2^44 elements", shape_text(shape)), "use smaller dimensions");
   const int block = info(type).block;
   if (!require_multiple(columns_of(shape), block, signature))
-    throw RuleError(strf("the last dimension of {}{} is not a multiple of its block of {}", name_of(type), shape_text(shape), block),
-                    block > 32 ? strf("pad it to a multiple of {}, or use a format with blocks of 32, such as q8_0", block)
-                               : strf("pad it to a multiple of {}, or use f16", block));
+    throw RuleError(strf("the last dimension of {}{} is not a multiple of its block of {}", name_of(type),
+                         shape_text(shape), block),
+                    block > 32
+                        ? strf("pad it to a multiple of {}, or use a format with blocks of 32, such as q8_0", block)
+                        : strf("pad it to a multiple of {}, or use f16", block));
 }
 
 void infer(Node& node, const std::vector<Node>& nodes, Signature& signature) { Rules(node, nodes, signature).apply(); }

@@ -37,7 +37,8 @@ std::vector<ParsedKernel> parse(const Source& source, Defines& defines) {
   do {
     const bool thread_level = lexer.accept("thread");
     if (!lexer.accept("kernel"))
-      lexer.unexpected("'kernel'", "a file is a list of kernels, such as: kernel twice(x: f32[N]) -> (y: f32[N]) { y = 2 * x }");
+      lexer.unexpected("'kernel'",
+                       "a file is a list of kernels, such as: kernel twice(x: f32[N]) -> (y: f32[N]) { y = 2 * x }");
     if (!names.insert(lexer.peek().text).second)
       lexer.error(lexer.peek().at, strf("the kernel '{}' is defined twice", lexer.peek().text), "rename one of them");
     Header header(lexer, defines);

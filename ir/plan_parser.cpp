@@ -30,7 +30,8 @@ class PlanParser {
       }
     }
     if (kernel_.launches.empty())
-      lexer_.error(header_.name_location(), "this kernel launches nothing", "add a line such as `launch main(x, y, N) grid((N + 255) / 256)`");
+      lexer_.error(header_.name_location(), "this kernel launches nothing",
+                   "add a line such as `launch main(x, y, N) grid((N + 255) / 256)`");
     for (size_t i = 0; i < callees_.size(); i++) resolve(kernel_.launches[i], callees_[i]);
     return std::move(kernel_);
   }
@@ -48,14 +49,16 @@ class PlanParser {
     kernel_.workspace_bytes = expression();
     for (const Expr::Term& term : kernel_.workspace_bytes.terms())
       if (term.op == Expr::kName && term.name != kSmCountName && !kernel_.signature.find_symbol(term.name))
-        lexer_.error(lexer_.since(start), strf("the workspace's size depends on '{}'", term.name), "use only dimensions and card.sms");
+        lexer_.error(lexer_.since(start), strf("the workspace's size depends on '{}'", term.name),
+                     "use only dimensions and card.sms");
   }
 
   size_t tensor(bool output) {
     const Token name = lexer_.expect_name("a parameter");
     const std::optional<size_t> index = kernel_.signature.find_parameter(name.text);
     if (!index || kernel_.signature.parameters[*index].role != (output ? Parameter::kOutput : Parameter::kInput))
-      lexer_.error(name.at, strf("'{}' is not {}", name.text, output ? "an output" : "a plain input"), "write `alias OUTPUT, INPUT`");
+      lexer_.error(name.at, strf("'{}' is not {}", name.text, output ? "an output" : "a plain input"),
+                   "write `alias OUTPUT, INPUT`");
     return *index;
   }
 
@@ -82,11 +85,14 @@ class PlanParser {
 
   void resolve(Launch& launch, const Token& callee) const {
     const auto found = functions_.find(std::string(callee.text));
-    if (found == functions_.end()) lexer_.error(callee.at, strf("unknown function '{}'", callee.text), "define it in this kernel");
+    if (found == functions_.end())
+      lexer_.error(callee.at, strf("unknown function '{}'", callee.text), "define it in this kernel");
     launch.entry = static_cast<uint32_t>(found->second);
     const std::vector<ThreadParameter>& wanted = kernel_.functions[launch.entry].parameters;
     if (wanted.size() != launch.arguments.size() || wanted.size() > kMaxLaunchArguments)
-      lexer_.error(callee.at, strf("'{}' takes {} arguments, and this launch gives {}", callee.text, wanted.size(), launch.arguments.size()),
+      lexer_.error(callee.at,
+                   strf("'{}' takes {} arguments, and this launch gives {}", callee.text, wanted.size(),
+                        launch.arguments.size()),
                    strf("give one for each parameter, {} at most", kMaxLaunchArguments));
     for (size_t i = 0; i < wanted.size(); i++) check_argument(launch.arguments[i], wanted[i], callee, i);
   }
@@ -97,7 +103,10 @@ class PlanParser {
         argument.terms().size() == 1 ? kernel_.signature.find_parameter(argument.terms()[0].name) : std::nullopt;
     const Parameter* given = index ? &kernel_.signature.parameters[*index] : nullptr;
     const auto mismatch = [&](const std::string& hint) {
-      lexer_.error(callee.at, strf("argument {} of '{}', {}, does not fit its parameter", position + 1, callee.text, argument.text()), hint);
+      lexer_.error(
+          callee.at,
+          strf("argument {} of '{}', {}, does not fit its parameter", position + 1, callee.text, argument.text()),
+          hint);
     };
     if (given && !given->scalar) {
       if (wanted.kind == ThreadParameter::kValue) mismatch("declare that parameter `ptr`");
@@ -113,7 +122,8 @@ class PlanParser {
   Expr expression() {
     const Location start = lexer_.peek().at;
     Expr result = binary(1);
-    if (!Expr::from_terms(result.terms())) lexer_.error(lexer_.since(start), "this expression is too deep", "simplify it");
+    if (!Expr::from_terms(result.terms()))
+      lexer_.error(lexer_.since(start), "this expression is too deep", "simplify it");
     return result;
   }
 
@@ -130,7 +140,8 @@ class PlanParser {
     for (auto op = peek_operator(false); op && syntax_of(*op).precedence >= precedence; op = peek_operator(false)) {
       const Token symbol = lexer_.next();
       left = Expr::apply(*op, left, binary(syntax_of(*op).precedence + 1));
-      if ((terms_ += left.terms().size()) > kMaxCopiedTerms) lexer_.error(symbol.at, "the plan's expressions are too long", "simplify them");
+      if ((terms_ += left.terms().size()) > kMaxCopiedTerms)
+        lexer_.error(symbol.at, "the plan's expressions are too long", "simplify them");
     }
     return left;
   }
@@ -150,7 +161,8 @@ class PlanParser {
       lexer_.expect(")", "to close the bracket");
       return inner;
     }
-    if (lexer_.peek().kind != Token::kName) lexer_.unexpected("an expression", "write a dimension, a parameter or a whole number");
+    if (lexer_.peek().kind != Token::kName)
+      lexer_.unexpected("an expression", "write a dimension, a parameter or a whole number");
     const Token name = lexer_.next();
     if (const std::optional<Dim> dim = header_.find_dim(name.text)) return *dim;
     if (std::ranges::count(names_, name.text) == 0)

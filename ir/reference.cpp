@@ -29,7 +29,9 @@ class Evaluator {
  private:
   std::vector<int64_t> shape_of(NodeId id) const { return kernel_.signature.evaluate(kernel_[id].shape, dims_); }
 
-  HostTensor& storage(NodeId id) { return kernel_[id].op == Op::kParameter ? tensors_[kernel_[id].integer] : values_[id]; }
+  HostTensor& storage(NodeId id) {
+    return kernel_[id].op == Op::kParameter ? tensors_[kernel_[id].integer] : values_[id];
+  }
 
   /// For each block of a view, its index in the tensor under the view.
   std::vector<int64_t> blocks_of(NodeId view, int block) const {
@@ -70,14 +72,16 @@ class Evaluator {
     for (int64_t row = 0; row < std::ssize(slots); row++) {
       if (slots[row] < 0 || slots[row] >= std::ssize(blocks) / width) continue;
       for (int64_t i = 0; i < width; i++)
-        rows.bytes.copy(&bytes[blocks[slots[row] * width + i] * type.bytes], type.bytes, (row * width + i) * type.bytes);
+        rows.bytes.copy(&bytes[blocks[slots[row] * width + i] * type.bytes], type.bytes,
+                        (row * width + i) * type.bytes);
     }
   }
 
   HostTensor compute(const reference::Call& call) {
     const Node& node = call.node;
     if (node.op == Op::kExtent) return call.result(std::vector{kernel_.signature.evaluate(node.from, dims_)});
-    if (node.op == Op::kNumber) return is_integer(node.type) ? call.result(std::vector{node.integer}) : call.result(std::vector{node.real});
+    if (node.op == Op::kNumber)
+      return is_integer(node.type) ? call.result(std::vector{node.integer}) : call.result(std::vector{node.real});
     switch (info(node.op).kind) {
       case OpInfo::kEffect: store(call); return {};
       case OpInfo::kGather: return node.op == Op::kEmbed ? reference::embed(call) : reference::rope(call);

@@ -26,7 +26,9 @@ struct Field {
   /// A whole byte is in two's complement; it is read and written here with an offset of 128, like the others.
   int flip() const { return pieces[0].bits == 8 ? 128 : 0; }
   int read(const char* block) const {
-    const auto piece = [&](const Piece& p) { return static_cast<uint8_t>(block[p.byte]) >> p.shift & ((1 << p.bits) - 1); };
+    const auto piece = [&](const Piece& p) {
+      return static_cast<uint8_t>(block[p.byte]) >> p.shift & ((1 << p.bits) - 1);
+    };
     return (piece(pieces[0]) | piece(pieces[1]) << pieces[0].bits) ^ flip();
   }
   void write(char* block, int value) const {
@@ -87,9 +89,7 @@ Layout make_layout(DType type) {
       f.d = 208, deal(f.codes, 0, 64, 4), deal(f.codes, 128, 32, 2);
       f.scales.resize(16), deal(f.scales, 192, 16, 8);
       break;
-    default:
-      deal(f.codes, 8, 16, 4);
-      f.scales.resize(8), deal(f.scales, 4, 1, 4), deal(f.scales, 2, 1, 2);
+    default: deal(f.codes, 8, 16, 4); f.scales.resize(8), deal(f.scales, 4, 1, 4), deal(f.scales, 2, 1, 2);
   }
   return f;
 }
@@ -120,7 +120,9 @@ Affine stored_affine(const Layout& f, const char* block, size_t group) {
 
 float extreme(float low, float high) { return high >= -low ? high : low; }
 float inverse(float x) { return x == 0 ? 0 : 1 / x; }
-int clamped(float x, int largest) { return static_cast<int>(std::fmin(std::fmax(x, 0.F), static_cast<float>(largest))); }
+int clamped(float x, int largest) {
+  return static_cast<int>(std::fmin(std::fmax(x, 0.F), static_cast<float>(largest)));
+}
 
 Affine ideal_affine(const Layout& f, std::span<const float> x) {
   auto [low, high] = std::ranges::minmax(x);
@@ -140,10 +142,12 @@ float write_half(char* to, float value) {
 }
 
 /// Stores one f16 for the block and a small integer for each group.
-void write_two_level(const Layout& f, const std::vector<Field>& fields, const std::vector<float>& values, char* block, int at) {
+void write_two_level(const Layout& f, const std::vector<Field>& fields, const std::vector<float>& values, char* block,
+                     int at) {
   const auto [low, high] = std::ranges::minmax(values);
   const int middle = centre(f, fields[0]);
-  const float step = middle == 0 ? high / static_cast<float>(fields[0].largest()) : extreme(low, high) / static_cast<float>(-middle);
+  const float step =
+      middle == 0 ? high / static_cast<float>(fields[0].largest()) : extreme(low, high) / static_cast<float>(-middle);
   const float per_step = inverse(write_half(block + at, step));
   for (size_t g = 0; g < fields.size(); g++)
     fields[g].write(block, clamped(values[g] * per_step + (static_cast<float>(middle) + 0.5F), fields[g].largest()));

@@ -59,7 +59,8 @@ template <class T, class Apply>
 HostTensor combine(const Call& call, const std::vector<T>& a, const std::vector<T>& b, Apply apply_one) {
   std::vector<T> out(element_count(call.shape));
   for (int64_t i = 0; i < std::ssize(out); i++)
-    out[i] = apply_one(a[broadcast(i, call.shape, call.in.front()->shape)], b[broadcast(i, call.shape, call.in.back()->shape)]);
+    out[i] = apply_one(a[broadcast(i, call.shape, call.in.front()->shape)],
+                       b[broadcast(i, call.shape, call.in.back()->shape)]);
   return call.result(out);
 }
 
@@ -125,7 +126,8 @@ std::vector<double> real_row(const HostTensor& tensor, int64_t row, int64_t widt
 
 HostTensor Call::result(std::span<const int64_t> values) const {
   HostTensor tensor = HostTensor::zeros(node.type, shape);
-  for (size_t i = 0; i < values.size(); i++) encode_integer(node.type, values[i], &tensor.bytes[i * info(node.type).bytes]);
+  for (size_t i = 0; i < values.size(); i++)
+    encode_integer(node.type, values[i], &tensor.bytes[i * info(node.type).bytes]);
   return tensor;
 }
 
@@ -148,7 +150,8 @@ HostTensor elementwise(const Call& call) {
   if (is_integer(type))
     return combine(call, integers(convert(*call.in.front(), type)), integers(convert(*call.in.back(), type)),
                    [&](int64_t a, int64_t b) { return apply(op, type, a, b); });
-  return combine(call, decode(*call.in.front()), decode(*call.in.back()), [&](double a, double b) { return apply(op, a, b); });
+  return combine(call, decode(*call.in.front()), decode(*call.in.back()),
+                 [&](double a, double b) { return apply(op, a, b); });
 }
 
 HostTensor embed(const Call& call) {
@@ -183,12 +186,14 @@ HostTensor rope(const Call& call) {
 
 HostTensor contraction(const Call& call) {
   if (!is_integer(call.node.type))
-    return call.result(multiply(call, decode(*call.in[0]), [&](int64_t row, int64_t width) { return real_row(*call.in[1], row, width); }));
+    return call.result(multiply(call, decode(*call.in[0]),
+                                [&](int64_t row, int64_t width) { return real_row(*call.in[1], row, width); }));
   const std::vector<int64_t> a = integers(*call.in[0]);
   const std::vector<int64_t> b = integers(*call.in[1]);
-  const std::vector<uint64_t> sums = multiply(call, std::vector<uint64_t>(a.begin(), a.end()), [&](int64_t row, int64_t width) {
-    return std::vector<uint64_t>(b.begin() + row * width, b.begin() + (row + 1) * width);
-  });
+  const std::vector<uint64_t> sums =
+      multiply(call, std::vector<uint64_t>(a.begin(), a.end()), [&](int64_t row, int64_t width) {
+        return std::vector<uint64_t>(b.begin() + row * width, b.begin() + (row + 1) * width);
+      });
   return call.result(std::vector<int64_t>(sums.begin(), sums.end()));
 }
 
@@ -279,7 +284,8 @@ HostTensor attention(const Call& call) {
       const int64_t at = (static_cast<int64_t>(query) * heads + h) * size;
       const auto key_at = [&](size_t j) { return (rows[j] * groups + h / (heads / groups)) * size; };
       std::vector<double> weights(rows.size());
-      for (size_t j = 0; j < rows.size(); j++) weights[j] = scale * std::inner_product(&q[at], &q[at] + size, &k[key_at(j)], 0.0);
+      for (size_t j = 0; j < rows.size(); j++)
+        weights[j] = scale * std::inner_product(&q[at], &q[at] + size, &k[key_at(j)], 0.0);
       softmax(weights);
       for (size_t j = 0; j < rows.size(); j++)
         for (int64_t d = 0; d < size; d++) out[at + d] += weights[j] * v[key_at(j) + d];

@@ -37,7 +37,11 @@ class Source {
 class RuleError : public Error {
  public:
   RuleError(std::string message, std::string hint, Location at = {}, int operand = -1)
-      : Error(Fault::kInvalidArgument, message + ": " + hint), message(std::move(message)), hint(std::move(hint)), at(at), operand(operand) {}
+      : Error(Fault::kInvalidArgument, message + ": " + hint),
+        message(std::move(message)),
+        hint(std::move(hint)),
+        at(at),
+        operand(operand) {}
 
   std::string message;
   std::string hint;

@@ -46,10 +46,13 @@ Operand Operand::integer(Type type, int64_t value) {
 }
 
 Operand Operand::real(Type type, double value) {
-  return {type, -1, type == Type::kF64 ? std::bit_cast<uint64_t>(value) : std::bit_cast<uint32_t>(static_cast<float>(value))};
+  return {type, -1,
+          type == Type::kF64 ? std::bit_cast<uint64_t>(value) : std::bit_cast<uint32_t>(static_cast<float>(value))};
 }
 
-int64_t Operand::as_integer() const { return type == Type::kI32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits); }
+int64_t Operand::as_integer() const {
+  return type == Type::kI32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits);
+}
 
 double Operand::as_real() const {
   return type == Type::kF64 ? std::bit_cast<double>(bits) : std::bit_cast<float>(static_cast<uint32_t>(bits));

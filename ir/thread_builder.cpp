@@ -19,7 +19,9 @@ Var& Var::operator=(const Value& value) {
   return *this;
 }
 
-Builder::Builder(std::string name, int threads) { function_.entry = {.name = std::move(name), .block = {threads, 1, 1}}; }
+Builder::Builder(std::string name, int threads) {
+  function_.entry = {.name = std::move(name), .block = {threads, 1, 1}};
+}
 
 Value Builder::parameter(Type type, ThreadParameter::Kind kind) {
   function_.parameters.push_back({{type, function_.value_count++}, kind});
@@ -37,18 +39,22 @@ Values Builder::emit(std::string_view name, const Values& operands, const std::v
   for (const Opcode& row : find_opcodes(name)) {
     std::vector<std::optional<Type>> out(results.begin(), results.end());
     if (results.empty()) out.resize(row.results.size());
-    for (size_t i = 0; i < in.size(); i++) in[i] = operands[i].typed() ? std::optional(operands[i].type()) : std::nullopt;
+    for (size_t i = 0; i < in.size(); i++)
+      in[i] = operands[i].typed() ? std::optional(operands[i].type()) : std::nullopt;
     if (!unify(row, out, in)) continue;
     Instruction instruction{.opcode = &row};
     Values values;
-    for (size_t i = 0; i < in.size(); i++) instruction.operands.push_back(operands[i].to(in[i].value_or(Type::kU32)).operand());
+    for (size_t i = 0; i < in.size(); i++)
+      instruction.operands.push_back(operands[i].to(in[i].value_or(Type::kU32)).operand());
     for (const std::optional<Type>& type : out)
-      values.emplace_back(this, instruction.results.emplace_back(Operand{type.value_or(Type::kU32), function_.value_count++}));
+      values.emplace_back(
+          this, instruction.results.emplace_back(Operand{type.value_or(Type::kU32), function_.value_count++}));
     region_->push_back(std::move(instruction));
     return values;
   }
-  bug(strf("in {}, no form of {} takes ({})", function_.entry.name, name,
-           join(operands, ", ", [](const Value& v) { return std::string(v.typed() ? name_of(v.type()) : "a number"); })));
+  bug(strf("in {}, no form of {} takes ({})", function_.entry.name, name, join(operands, ", ", [](const Value& v) {
+             return std::string(v.typed() ? name_of(v.type()) : "a number");
+           })));
 }
 
 Vars Builder::variables(size_t count, const Value& initial) {
@@ -78,7 +84,8 @@ void Builder::when(const Value& condition, const Body& then, const Body& otherwi
   region_->back().regions = std::move(regions);
 }
 
-Values Builder::guarded(const Value& condition, const Value& fallback, size_t count, const std::function<Values()>& compute) {
+Values Builder::guarded(const Value& condition, const Value& fallback, size_t count,
+                        const std::function<Values()>& compute) {
   if (condition.constant()) return condition.constant() != 0 ? compute() : Values(count, fallback);
   Vars result = variables(count, fallback);
   when(condition, [&] {

@@ -39,7 +39,8 @@ class FunctionParser {
  private:
   Token value_name() {
     lexer_.expect("%", "before a value's name");
-    if (lexer_.peek().kind != Token::kName && lexer_.peek().kind != Token::kNumber) lexer_.unexpected("a value's name", "write %x or %1");
+    if (lexer_.peek().kind != Token::kName && lexer_.peek().kind != Token::kNumber)
+      lexer_.unexpected("a value's name", "write %x or %1");
     return lexer_.next();
   }
 
@@ -53,7 +54,8 @@ class FunctionParser {
   Operand define(const Token& name, Type of) {
     const Operand value{of, function_.value_count++};
     if (!values_.emplace(name.text, value).second)
-      lexer_.error(name.at, strf("%{} is defined twice", name.text), "a value is assigned once; for one that changes, use `variable`");
+      lexer_.error(name.at, strf("%{} is defined twice", name.text),
+                   "a value is assigned once; for one that changes, use `variable`");
     return value;
   }
 
@@ -64,8 +66,10 @@ class FunctionParser {
     if (constant) lexer_.expect("ptr", "after const");
     const bool pointer = constant || lexer_.accept("ptr");
     if (lexer_.at("i1")) lexer_.unexpected("a type of 32 or 64 bits", "pass a flag as u32");
-    function_.parameters.push_back({define(name, pointer ? Type::kU64 : type()),
-                                    constant ? ThreadParameter::kConstPointer : pointer ? ThreadParameter::kPointer : ThreadParameter::kValue});
+    function_.parameters.push_back({define(name, pointer ? Type::kU64 : type()), constant
+                                                                                     ? ThreadParameter::kConstPointer
+                                                                                 : pointer ? ThreadParameter::kPointer
+                                                                                           : ThreadParameter::kValue});
   }
 
   int bracketed(std::string_view what, int highest) {
@@ -82,7 +86,8 @@ class FunctionParser {
       size_t axis = 0;
       lexer_.list(")", [&] {
         if (axis == 3) lexer_.unexpected("')'", "a block has three axes");
-        entry.block[axis] = static_cast<int>(lexer_.expect_integer("a block's size", 1, axis == 2 ? 64 : kMaxBlockThreads));
+        entry.block[axis] =
+            static_cast<int>(lexer_.expect_integer("a block's size", 1, axis == 2 ? 64 : kMaxBlockThreads));
         axis++;
       });
     } else if (lexer_.accept("shared")) {
@@ -92,7 +97,8 @@ class FunctionParser {
     } else if (lexer_.accept("dependent")) {
       entry.dependent = true;
     } else {
-      lexer_.unexpected("'{' or an attribute", "the attributes are threads(n), shared(bytes), resident(n) and dependent");
+      lexer_.unexpected("'{' or an attribute",
+                        "the attributes are threads(n), shared(bytes), resident(n) and dependent");
     }
   }
 
@@ -109,11 +115,13 @@ class FunctionParser {
     if (lexer_.at("%")) {
       const Token name = value_name();
       const auto found = values_.find(name.text);
-      if (found == values_.end()) lexer_.error(name.at, strf("unknown value %{}", name.text), "define it before this line");
+      if (found == values_.end())
+        lexer_.error(name.at, strf("unknown value %{}", name.text), "define it before this line");
       return {found->second, found->second.type, "", name.at};
     }
     if (lexer_.accept("-")) written.literal = "-";
-    if (lexer_.peek().kind != Token::kName && lexer_.peek().kind != Token::kNumber) lexer_.unexpected("an operand", "write %name or a number");
+    if (lexer_.peek().kind != Token::kName && lexer_.peek().kind != Token::kNumber)
+      lexer_.unexpected("an operand", "write %name or a number");
     written.literal += lexer_.next().text;
     if (lexer_.accept(":")) written.type = type();
     return written;
@@ -127,16 +135,23 @@ class FunctionParser {
     const bool negative = text.starts_with('-');
     uint64_t magnitude = 0;
     const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + (hex ? 2 : negative ? 1 : 0), end, magnitude, hex ? 16 : 10);
-    if (error != std::errc() || stop != end || is_float(of) || of == Type::kI1 || (!is_wide(of) && magnitude > 0xffffffff))
-      lexer_.error(written.at, strf("'{}' is not a constant of type {}", text, name_of(of)), "values start with %, as in %x");
+    const auto [stop, error] = std::from_chars(text.data() + (hex        ? 2
+                                                              : negative ? 1
+                                                                         : 0),
+                                               end, magnitude, hex ? 16 : 10);
+    if (error != std::errc() || stop != end || is_float(of) || of == Type::kI1 ||
+        (!is_wide(of) && magnitude > 0xffffffff))
+      lexer_.error(written.at, strf("'{}' is not a constant of type {}", text, name_of(of)),
+                   "values start with %, as in %x");
     return Operand::integer(of, static_cast<int64_t>(negative ? -magnitude : magnitude));
   }
 
-  void choose_row(Instruction& instruction, const Token& name, const std::vector<Type>& result_types, const std::vector<Written>& written) {
+  void choose_row(Instruction& instruction, const Token& name, const std::vector<Type>& result_types,
+                  const std::vector<Written>& written) {
     const std::span<const Opcode> rows = find_opcodes(name.text);
     if (rows.empty())
-      lexer_.error(name.at, strf("unknown instruction '{}'", name.text), suggest(name.text, opcode_names(), "the instructions are"));
+      lexer_.error(name.at, strf("unknown instruction '{}'", name.text),
+                   suggest(name.text, opcode_names(), "the instructions are"));
     for (const Opcode& row : rows) {
       std::vector<std::optional<Type>> results(result_types.begin(), result_types.end());
       std::vector<std::optional<Type>> operands(written.size());
@@ -144,15 +159,18 @@ class FunctionParser {
       if (!unify(row, results, operands)) continue;
       instruction.opcode = &row;
       for (size_t i = 0; i < written.size(); i++)
-        instruction.operands.push_back(written[i].literal.empty() ? written[i].operand : constant(written[i], operands[i].value_or(Type::kU32)));
+        instruction.operands.push_back(
+            written[i].literal.empty() ? written[i].operand : constant(written[i], operands[i].value_or(Type::kU32)));
       return;
     }
-    lexer_.error(instruction.at,
-                 strf("no form of {} takes ({}) and gives ({})", name.text,
-                      join(written, ", ", [](const Written& w) { return std::string(w.type ? name_of(*w.type) : "a number"); }),
-                      join(result_types, ", ", [](Type t) { return std::string(name_of(t)); })),
-                 strf("it takes {} operand(s) and gives {} result(s); types must match exactly, so use convert, or type a number as 1:u32",
-                      rows[0].operands.size(), rows[0].results.size()));
+    lexer_.error(
+        instruction.at,
+        strf("no form of {} takes ({}) and gives ({})", name.text,
+             join(written, ", ", [](const Written& w) { return std::string(w.type ? name_of(*w.type) : "a number"); }),
+             join(result_types, ", ", [](Type t) { return std::string(name_of(t)); })),
+        strf("it takes {} operand(s) and gives {} result(s); types must match exactly, so use convert, or type a "
+             "number as 1:u32",
+             rows[0].operands.size(), rows[0].results.size()));
   }
 
   Instruction instruction() {

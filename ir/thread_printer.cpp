@@ -17,7 +17,8 @@ bool constants_need_no_types(const Instruction& instruction) {
     std::vector<std::optional<Type>> results;
     std::vector<std::optional<Type>> operands;
     for (const Operand& r : instruction.results) results.emplace_back(r.type);
-    for (const Operand& o : instruction.operands) operands.push_back(o.is_constant() ? std::nullopt : std::optional(o.type));
+    for (const Operand& o : instruction.operands)
+      operands.push_back(o.is_constant() ? std::nullopt : std::optional(o.type));
     if (unify(row, results, operands)) return &row == instruction.opcode;
   }
   return false;
@@ -30,7 +31,9 @@ class Printer {
   std::string print() {
     const EntryPoint& entry = function_.entry;
     const std::string parameters = join(function_.parameters, ", ", [&](const ThreadParameter& p) {
-      return define(p.value, p.kind == ThreadParameter::kValue ? "" : p.kind == ThreadParameter::kPointer ? "ptr" : "const ptr");
+      return define(p.value, p.kind == ThreadParameter::kValue     ? ""
+                             : p.kind == ThreadParameter::kPointer ? "ptr"
+                                                                   : "const ptr");
     });
     const size_t rank = entry.block[2] > 1 ? 3 : entry.block[1] > 1 ? 2 : 1;
     text_ = strf("  function {}({}) threads({})", entry.name, parameters, join(std::span(entry.block).first(rank)));
@@ -56,7 +59,8 @@ class Printer {
 
   void line(const Instruction& instruction, const std::string& indent) {
     text_ += indent + join(instruction.results, ", ", [&](const Operand& r) { return define(r); });
-    text_ += (instruction.results.empty() ? "" : " = ") + instruction.opcode->name + (instruction.operands.empty() ? "" : " ");
+    text_ += (instruction.results.empty() ? "" : " = ") + instruction.opcode->name +
+             (instruction.operands.empty() ? "" : " ");
     const bool bare = constants_need_no_types(instruction);
     text_ += join(instruction.operands, ", ", [&](const Operand& o) {
       if (!o.is_constant()) return strf("%{}", numbers_[o.id]);
@@ -93,7 +97,8 @@ std::string print(const ThreadKernel& kernel) {
   for (const Launch& launch : kernel.launches) {
     const size_t rank = launch.grid[2] != Expr(1) ? 3 : launch.grid[1] != Expr(1) ? 2 : 1;
     text += strf("  launch {}({}) grid({}){}\n", kernel.functions[launch.entry].entry.name, list_text(launch.arguments),
-                 list_text(std::span(launch.grid).first(rank)), launch.when == Expr(1) ? "" : " when " + launch.when.text());
+                 list_text(std::span(launch.grid).first(rank)),
+                 launch.when == Expr(1) ? "" : " when " + launch.when.text());
   }
   for (const ThreadFunction& function : kernel.functions) text += print(function);
   return text + "}\n";

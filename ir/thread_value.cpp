@@ -4,8 +4,26 @@
 namespace kgen {
 namespace {
 
-enum class Binary : uint8_t { kAdd, kSub, kMul, kDiv, kRem, kAnd, kOr, kXor, kShl, kShr, kMin, kMax, kLt, kLe, kEq, kNe };
-constexpr std::array kNames = {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "min", "max", "lt", "le", "eq", "ne"};
+enum class Binary : uint8_t {
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kRem,
+  kAnd,
+  kOr,
+  kXor,
+  kShl,
+  kShr,
+  kMin,
+  kMax,
+  kLt,
+  kLe,
+  kEq,
+  kNe
+};
+constexpr std::array kNames = {"add", "sub", "mul", "div", "rem", "and", "or", "xor",
+                               "shl", "shr", "min", "max", "lt",  "le",  "eq", "ne"};
 using enum Binary;
 
 Type promoted(const Value& a, const Value& b) {
@@ -86,7 +104,9 @@ std::optional<int64_t> Value::constant() const {
 Value Value::to(Type target) const {
   if (typed_ && target == type()) return *this;
   if (const std::optional<int64_t> number = constant())
-    return {builder_, is_float(target) && type() == Type::kU64 ? Operand::real(target, static_cast<double>(operand_.bits)) : Operand::integer(target, *number)};
+    return {builder_, is_float(target) && type() == Type::kU64
+                          ? Operand::real(target, static_cast<double>(operand_.bits))
+                          : Operand::integer(target, *number)};
   if (operand_.is_constant() && is_float(target)) return {builder_, Operand::real(target, operand_.as_real())};
   ensure(typed_ && builder_ != nullptr, "a real number is used as an integer");
   return builder_->emit("convert", {*this}, {target})[0];

@@ -28,7 +28,8 @@ class Verifier {
     }
     region(function_.body, 0, false);
     if (!waited_)
-      throw RuleError("a dependent function never executes grid.wait", "add grid.wait outside any if or loop", function_.at);
+      throw RuleError("a dependent function never executes grid.wait", "add grid.wait outside any if or loop",
+                      function_.at);
   }
 
  private:
@@ -55,9 +56,11 @@ class Verifier {
     for (const Instruction& instruction : body) {
       check_operands(instruction);
       check_ordering(instruction, depth);
-      if (instruction.is("break_if") && !in_loop) throw RuleError("break_if is outside a loop", "move it into one", instruction.at);
+      if (instruction.is("break_if") && !in_loop)
+        throw RuleError("break_if is outside a loop", "move it into one", instruction.at);
       for (const Region& inner : instruction.regions) region(inner, depth + 1, in_loop || instruction.is("loop"));
-      for (const Operand& result : instruction.results) state_[result.id] = instruction.is("variable") ? kVariable : kValue;
+      for (const Operand& result : instruction.results)
+        state_[result.id] = instruction.is("variable") ? kVariable : kValue;
     }
     for (const Instruction& instruction : body)
       for (const Operand& result : instruction.results) state_[result.id] = kUndefined;
@@ -100,7 +103,8 @@ class Verifier {
     if (waited_) return;
     if (opcode.effect == Opcode::kWritesGlobal) broken("writes before grid.wait", "move it after the wait");
     if (opcode.effect == Opcode::kReadsGlobal && address != kFromConst)
-      broken("reads a pointer that is not const before grid.wait", "move it after the wait: earlier work may still write there");
+      broken("reads a pointer that is not const before grid.wait",
+             "move it after the wait: earlier work may still write there");
   }
 
   const ThreadFunction& function_;

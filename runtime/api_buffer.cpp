@@ -42,7 +42,8 @@ kgen_status kgen_buffer_describe(kgen_buffer buffer, void** pointer, uint64_t* b
   });
 }
 
-kgen_status kgen_buffer_write(kgen_buffer buffer, uint64_t offset, const void* from, uint64_t bytes, kgen_stream stream) {
+kgen_status kgen_buffer_write(kgen_buffer buffer, uint64_t offset, const void* from, uint64_t bytes,
+                              kgen_stream stream) {
   return on_buffer(buffer, stream, [&](const Buffer& b, Device& d, const StreamRef& s) {
     const cu::Pointer to = b.writable_range(offset, bytes, "the write");
     s.expect_no_capture(d, "a write from host memory");
@@ -65,13 +66,15 @@ kgen_status kgen_buffer_fill(kgen_buffer buffer, uint64_t offset, uint8_t value,
   });
 }
 
-kgen_status kgen_buffer_copy(kgen_buffer to, uint64_t to_offset, kgen_buffer from, uint64_t from_offset, uint64_t bytes, kgen_stream stream) {
+kgen_status kgen_buffer_copy(kgen_buffer to, uint64_t to_offset, kgen_buffer from, uint64_t from_offset, uint64_t bytes,
+                             kgen_stream stream) {
   return on_buffer(to, stream, [&](const Buffer& b, Device& d, const StreamRef& s) {
     const std::shared_ptr<Buffer> source = resolve<Buffer>(from);
     d.expect_same(*source->device, "the copy's source");
     const cu::Pointer destination = b.writable_range(to_offset, bytes, "the copy's destination");
     const cu::Pointer origin = source->range(from_offset, bytes, "the copy's source");
-    if (destination - origin < bytes || origin - destination < bytes) refuse("the copy's two ranges overlap. Copy through a third buffer");
+    if (destination - origin < bytes || origin - destination < bytes)
+      refuse("the copy's two ranges overlap. Copy through a third buffer");
     if (bytes > 0) d.check(d.driver.copy(destination, origin, bytes, s.native), "copying between buffers");
   });
 }

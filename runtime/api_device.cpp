@@ -35,8 +35,15 @@ kgen_status kgen::rt::report_failure() noexcept {
 const char* kgen_last_error() { return last_error.c_str(); }
 
 const char* kgen_status_name(kgen_status status) {
-  constexpr std::array kNames = {"ok", "runtime unavailable", "invalid artifact", "unsupported target", "invalid argument",
-                                 "out of memory", "launch failed", "device lost", "internal error"};
+  constexpr std::array kNames = {"ok",
+                                 "runtime unavailable",
+                                 "invalid artifact",
+                                 "unsupported target",
+                                 "invalid argument",
+                                 "out of memory",
+                                 "launch failed",
+                                 "device lost",
+                                 "internal error"};
   return static_cast<size_t>(status) < kNames.size() ? kNames[status] : "unknown status";
 }
 

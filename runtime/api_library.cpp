@@ -26,7 +26,8 @@ std::shared_ptr<const Library> find_library(const void* bundle, int kernel) {
   const std::shared_lock lock(libraries().mutex);
   const auto found = libraries().loaded.find(bundle);
   if (found == libraries().loaded.end()) refuse("this kernel's library is not loaded. Call its _load function first");
-  if (kernel < 0 || kernel >= std::ssize(found->second->front())) refuse("the library has no kernel {}. Build it and its header again", kernel);
+  if (kernel < 0 || kernel >= std::ssize(found->second->front()))
+    refuse("the library has no kernel {}. Build it and its header again", kernel);
   return found->second;
 }
 
@@ -39,8 +40,10 @@ const Kernel& kernel_for(const Library& library, int index, const StreamRef& str
     if (!stream.own && device.driver.stream_context(stream.native, &context) != cu::kSuccess) context = nullptr;
     if (context == device.native() || stream.own || (!context && library.size() == 1)) return *kernels[index];
   }
-  refuse("the library is not loaded on this stream's device, or the default stream leaves that open. Call its _load function "
-         "for each device, and pass a stream of that device");
+  refuse(
+      "the library is not loaded on this stream's device, or the default stream leaves that open. Call its _load "
+      "function "
+      "for each device, and pass a stream of that device");
 }
 
 }  // namespace
@@ -57,7 +60,8 @@ kgen_status kgen_library_load(const void* bundle, size_t size, kgen_device devic
     const std::unique_lock lock(libraries().mutex);
     std::shared_ptr<const Library>& current = libraries().loaded[bundle];
     Library extended = current ? *current : Library();
-    if (std::ranges::none_of(extended, [&](const auto& others) { return others[0]->device == d; })) extended.push_back(kernels);
+    if (std::ranges::none_of(extended, [&](const auto& others) { return others[0]->device == d; }))
+      extended.push_back(kernels);
     current = std::make_shared<Library>(std::move(extended));
   });
 }
@@ -84,7 +88,8 @@ size_t kgen_library_workspace_bytes(const void* bundle, int kernel, const kgen_v
   return largest;
 }
 
-kgen_status kgen_library_call(const void* bundle, int kernel, kgen_stream stream, void* workspace, const kgen_value* values) {
+kgen_status kgen_library_call(const void* bundle, int kernel, kgen_stream stream, void* workspace,
+                              const kgen_value* values) {
   return on_stream(stream, [&](const StreamRef& s) {
     const std::shared_ptr<const Library> library = find_library(bundle, kernel);
     const Kernel& k = kernel_for(*library, kernel, s);

@@ -102,8 +102,8 @@ kgen_status kgen_event_elapsed(kgen_event start, kgen_event end, int64_t* nanose
     first->native.wait();
     last->native.wait();
     float milliseconds = 0;
-    d.check(d.driver.event_elapsed(&milliseconds, first->native.get(), last->native.get()), "timing two events, which must both have been recorded",
-            Fault::kInvalidArgument);
+    d.check(d.driver.event_elapsed(&milliseconds, first->native.get(), last->native.get()),
+            "timing two events, which must both have been recorded", Fault::kInvalidArgument);
     *required(nanoseconds, "nanoseconds") = std::llround(double{milliseconds} * 1e6);
   });
 }

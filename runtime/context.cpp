@@ -22,11 +22,13 @@ void add_features(kgen_device_info& info) {
   info.native_types = with(Feature::kBase, words | set_of({KGEN_F16, KGEN_I1, KGEN_I8, KGEN_U8, KGEN_I16, KGEN_U16})) |
                       with(Feature::kBf16, set_of({KGEN_BF16})) | with(Feature::kFp8, set_of({KGEN_F8E4M3}));
   info.tensor_core_types = with(Feature::kMma, set_of({KGEN_F16, KGEN_I8, KGEN_U8})) |
-                           with(Feature::kWideMma, set_of({KGEN_BF16, KGEN_F32})) | with(Feature::kFp8, set_of({KGEN_F8E4M3}));
+                           with(Feature::kWideMma, set_of({KGEN_BF16, KGEN_F32})) |
+                           with(Feature::kFp8, set_of({KGEN_F8E4M3}));
   info.shuffle = info.ballot = info.vote = info.scan = features.has(Feature::kWarpSync);
   info.tensor_cores = features.has(Feature::kMma);
   // Earlier drivers have it, but not inside a graph, and any launch may be captured.
-  info.dependent_launch = features.has(Feature::kDependentLaunch) && Version{info.cuda_major, info.cuda_minor} >= Version{12, 3};
+  info.dependent_launch =
+      features.has(Feature::kDependentLaunch) && Version{info.cuda_major, info.cuda_minor} >= Version{12, 3};
 }
 
 }  // namespace
@@ -62,7 +64,8 @@ void Context::read_info(int ordinal) {
   attribute(info_.sm_count, cu::kSmCount);
   attribute(info_.warp_size, cu::kWarpLanes);
   attribute(info_.max_block_threads, cu::kMaxThreadsPerBlock);
-  for (int axis = 0; axis < 3; axis++) attribute(info_.max_block[axis], cu::kMaxBlockX + axis), attribute(info_.max_grid[axis], cu::kMaxGridX + axis);
+  for (int axis = 0; axis < 3; axis++)
+    attribute(info_.max_block[axis], cu::kMaxBlockX + axis), attribute(info_.max_grid[axis], cu::kMaxGridX + axis);
   attribute(info_.shared_bytes_per_block, cu::kSharedPerBlockOptIn);
   if (info_.shared_bytes_per_block == 0) attribute(info_.shared_bytes_per_block, cu::kSharedPerBlock);
   attribute(info_.shared_bytes_per_sm, cu::kSharedPerSm);
@@ -71,21 +74,24 @@ void Context::read_info(int ordinal) {
 }
 
 std::string Context::describe() const {
-  return strf("{} (capability {}, CUDA {} driver)", static_cast<const char*>(info_.name), capability().text(), cuda().text());
+  return strf("{} (capability {}, CUDA {} driver)", static_cast<const char*>(info_.name), capability().text(),
+              cuda().text());
 }
 
 void Context::raise(cu::Result result, std::string_view doing, Fault fault) const {
   if (cu::is_sticky(result)) {
     std::call_once(loss_, [&] {
-      cause_ = strf("the device is lost: {}. Earlier work on it caused this; it only came to light while {}. To find that work, "
-                    "run the program with KGEN_DEVICE=sim or under compute-sanitizer. To go on, restart the process",
-                    driver.describe(result), doing);
+      cause_ = strf(
+          "the device is lost: {}. Earlier work on it caused this; it only came to light while {}. To find that work, "
+          "run the program with KGEN_DEVICE=sim or under compute-sanitizer. To go on, restart the process",
+          driver.describe(result), doing);
       lost_ = true;
     });
     throw Error(Fault::kDeviceLost, cause_);
   }
   if (result == cu::kOutOfMemory)
-    fail(Fault::kOutOfMemory, "out of memory while {}: {}. Release some buffers and try again", doing, driver.describe(result));
+    fail(Fault::kOutOfMemory, "out of memory while {}: {}. Release some buffers and try again", doing,
+         driver.describe(result));
   fail(fault, "the driver failed while {}: {}", doing, driver.describe(result));
 }
 

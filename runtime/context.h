@@ -64,7 +64,8 @@ class Scope {
 /// Lets this thread allocate, free, load and query while a capture is under way, without spoiling it.
 class Relaxed {
  public:
-  explicit Relaxed(const Driver& driver) : driver_(driver), exchanged_(driver.exchange_capture_mode(&mode_) == cu::kSuccess) {}
+  explicit Relaxed(const Driver& driver)
+      : driver_(driver), exchanged_(driver.exchange_capture_mode(&mode_) == cu::kSuccess) {}
   Relaxed(const Relaxed&) = delete;
   Relaxed& operator=(const Relaxed&) = delete;
   ~Relaxed() {

@@ -13,19 +13,23 @@ constexpr uintptr_t kPerThreadStream = 2;
 int cuda_ordinal(const Driver& driver, std::string_view index, const std::string& name) {
   int count = 0;
   if (const cu::Result result = driver.device_count(&count))
-    fail(Fault::kRuntimeUnavailable, "cannot count the cards: {}. Check that `nvidia-smi` works", driver.describe(result));
+    fail(Fault::kRuntimeUnavailable, "cannot count the cards: {}. Check that `nvidia-smi` works",
+         driver.describe(result));
   int current = 0;
   if (index.empty() && driver.context_device(&current) != cu::kSuccess) current = 0;
   const int64_t ordinal = index.empty() ? current : parse_integer(index).value_or(-1);
   if (ordinal < 0) refuse("'{}' is not a device. Write cuda:N with the card's number, such as cuda:0", printable(name));
   if (ordinal >= count)
-    fail(Fault::kRuntimeUnavailable, "there is no cuda:{}: the driver sees {} card(s). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES", ordinal, count);
+    fail(Fault::kRuntimeUnavailable,
+         "there is no cuda:{}: the driver sees {} card(s). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES", ordinal,
+         count);
   return static_cast<int>(ordinal);
 }
 
 int simulator_ordinal(const Driver& driver, const std::string& options) {
   int ordinal = 0;
-  if (!driver.sim_device) fail(Fault::kRuntimeUnavailable, "KGEN_SIM_LIBRARY is not kgen's simulator. Name libkgen_sim.so");
+  if (!driver.sim_device)
+    fail(Fault::kRuntimeUnavailable, "KGEN_SIM_LIBRARY is not kgen's simulator. Name libkgen_sim.so");
   if (const cu::Result result = driver.sim_device(options.c_str(), &ordinal)) {
     const char* why = "";
     driver.error_text(result, &why);
@@ -41,7 +45,8 @@ std::shared_ptr<Device> Device::open(std::string name) {
   const size_t colon = std::min(name.find(':'), name.size());
   const std::string kind = lower_case(name.substr(0, colon));
   const std::string rest = name.substr(std::min(colon + 1, name.size()));
-  if (kind != "cuda" && kind != "sim") refuse("unknown device '{}'. Use cuda, cuda:N, sim, or sim:sm_86,cuda=11.8", printable(name));
+  if (kind != "cuda" && kind != "sim")
+    refuse("unknown device '{}'. Use cuda, cuda:N, sim, or sim:sm_86,cuda=11.8", printable(name));
   const Driver& driver = kind == "sim" ? Driver::simulator() : Driver::cuda();
   const int ordinal = kind == "sim" ? simulator_ordinal(driver, rest) : cuda_ordinal(driver, rest, name);
 
@@ -78,7 +83,8 @@ Device::~Device() {
 
 void Device::expect_same(const Device& other, std::string_view what) const {
   if (&other != this)
-    refuse("{} belongs to device {}, not to device {}, {}. Make it on the device that uses it", what, other.info().ordinal, info().ordinal, describe());
+    refuse("{} belongs to device {}, not to device {}, {}. Make it on the device that uses it", what,
+           other.info().ordinal, info().ordinal, describe());
 }
 
 bool Device::is_capturing(cu::Stream stream) const {

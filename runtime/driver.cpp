@@ -30,13 +30,15 @@ std::string simulator_file() {
   std::error_code ignored;
   for (const char* file : {self.dli_fname ? self.dli_fname : "", "/proc/self/exe"})
     for (const char* folder : {".", "../lib", "../" KGEN_LIBRARY_FOLDER})
-      if (const fs::path real = fs::canonical(file, ignored); !real.empty() && fs::exists(real.parent_path() / folder / kSimulatorFile, ignored))
+      if (const fs::path real = fs::canonical(file, ignored);
+          !real.empty() && fs::exists(real.parent_path() / folder / kSimulatorFile, ignored))
         return real.parent_path() / folder / kSimulatorFile;
   return kSimulatorFile;
 }
 
 const char* start_advice(cu::Result result) {
-  if (result == cu::kNoDevice) return "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; a container needs the card passed in";
+  if (result == cu::kNoDevice)
+    return "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES; a container needs the card passed in";
   if (result == cu::kDriverMismatch || result == cu::kCompatMismatch)
     return "The driver's library and its kernel module are of different versions: reboot, or install the driver again";
   return "Check that `nvidia-smi` works, and install the driver again if it does not";
@@ -49,7 +51,8 @@ Driver open_driver(const std::string& file, std::string_view what, std::string_v
   const auto resolve = [&]<class Function>(Function& function, const char* symbol, int since) {
     function = reinterpret_cast<Function>(dlsym(library, symbol));
     if (!function && since == kOldestCuda)
-      fail(Fault::kRuntimeUnavailable, "{} lacks {}. kgen needs driver 450 (CUDA 11.0) or later: update the driver", file, symbol);
+      fail(Fault::kRuntimeUnavailable, "{} lacks {}. kgen needs driver 450 (CUDA 11.0) or later: update the driver",
+           file, symbol);
   };
 #define KGEN_RESOLVE(name, symbol, since, parameters) resolve(driver.name, #symbol, since);
   KGEN_DRIVER_FUNCTIONS(KGEN_RESOLVE)
@@ -72,12 +75,16 @@ std::string Driver::describe(cu::Result result) const {
 }
 
 const Driver& Driver::cuda() {
-  static const Driver kDriver = open_driver(driver_file(), "the CUDA driver", "Install the NVIDIA driver, or use the simulator with --device sim or KGEN_DEVICE=sim");
+  static const Driver kDriver =
+      open_driver(driver_file(), "the CUDA driver",
+                  "Install the NVIDIA driver, or use the simulator with --device sim or KGEN_DEVICE=sim");
   return kDriver;
 }
 
 const Driver& Driver::simulator() {
-  static const Driver kDriver = open_driver(simulator_file(), "the simulator", strf("Put {} beside the program, or name it in KGEN_SIM_LIBRARY", kSimulatorFile));
+  static const Driver kDriver =
+      open_driver(simulator_file(), "the simulator",
+                  strf("Put {} beside the program, or name it in KGEN_SIM_LIBRARY", kSimulatorFile));
   return kDriver;
 }
 

@@ -39,7 +39,9 @@ void release_handle(const void* handle) {
   std::shared_ptr<Object> last;  // Outlives the lock, since destroying it may wait for the device.
   const std::unique_lock lock(table().mutex);
   auto entry = table().objects.extract(handle);
-  if (!entry) refuse("this handle {}. Release each handle once", is_handle(handle) ? "is stale: it was already released" : "is not one of kgen's");
+  if (!entry)
+    refuse("this handle {}. Release each handle once",
+           is_handle(handle) ? "is stale: it was already released" : "is not one of kgen's");
   last = std::move(entry.mapped());
 }
 

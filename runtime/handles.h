@@ -27,7 +27,10 @@ template <class T>
 std::shared_ptr<T> resolve(const void* handle) {
   std::shared_ptr<Object> object = find_object(handle);
   if (!object)
-    refuse("the {} handle is {}. Pass a live one", T::kKind, !handle ? "null" : is_handle(handle) ? "stale: it was released" : "not one of kgen's");
+    refuse("the {} handle is {}. Pass a live one", T::kKind,
+           !handle             ? "null"
+           : is_handle(handle) ? "stale: it was released"
+                               : "not one of kgen's");
   std::shared_ptr<T> typed = std::dynamic_pointer_cast<T>(std::move(object));
   if (!typed) refuse("this handle is not a {}. Check the order of the arguments", T::kKind);
   return typed;

@@ -7,7 +7,8 @@ namespace {
 
 bool overlap(int64_t a, int64_t a_bytes, int64_t b, int64_t b_bytes) {
   const auto distance = static_cast<uint64_t>(a) - static_cast<uint64_t>(b);
-  return a_bytes > 0 && b_bytes > 0 && (distance < static_cast<uint64_t>(b_bytes) || -distance < static_cast<uint64_t>(a_bytes));
+  return a_bytes > 0 && b_bytes > 0 &&
+         (distance < static_cast<uint64_t>(b_bytes) || -distance < static_cast<uint64_t>(a_bytes));
 }
 
 }  // namespace
@@ -42,21 +43,28 @@ int64_t Kernel::extent_of(size_t parameter, std::span<int64_t> slots) const {
   std::array<std::pair<int64_t, int64_t>, kMaxRank> axes{};  // Stride and size.
   int64_t count = 1;
   for (size_t axis = 0; axis < p.shape.size(); axis++) {
-    axes[axis] = {axis < p.stride_count() ? slots[slot_of(parameter) + 1 + axis] : 1, signature.evaluate(p.shape[axis], dims_in(slots))};
+    axes[axis] = {axis < p.stride_count() ? slots[slot_of(parameter) + 1 + axis] : 1,
+                  signature.evaluate(p.shape[axis], dims_in(slots))};
     count = saturating_product(count, axes[axis].second);
   }
-  if (count > kMaxElements) refuse("'{}' of kernel '{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p.name, signature.name);
+  if (count > kMaxElements)
+    refuse("'{}' of kernel '{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p.name,
+           signature.name);
   if (count == 0 || p.stride_count() == 0) return bytes_of(p.type, count);
 
   for (size_t axis = 0; axis < p.stride_count(); axis++)
-    if (axes[axis].first < 0 || saturating_product(axes[axis].first, axes[axis].second) > kMaxElements || axes[axis].first % info(p.type).block != 0)
-      refuse("stride {} of '{}' is {}. It must be a multiple of {} that is not negative and keeps the tensor within 2^44 elements", axis, p.name,
-             axes[axis].first, info(p.type).block);
+    if (axes[axis].first < 0 || saturating_product(axes[axis].first, axes[axis].second) > kMaxElements ||
+        axes[axis].first % info(p.type).block != 0)
+      refuse(
+          "stride {} of '{}' is {}. It must be a multiple of {} that is not negative and keeps the tensor within 2^44 "
+          "elements",
+          axis, p.name, axes[axis].first, info(p.type).block);
   std::ranges::sort(axes);
   int64_t reach = 1;
   for (const auto& [stride, size] : axes) {
     if (size > 1 && stride < reach && p.written())
-      refuse("the strides of '{}' make its elements overlap, and kernel '{}' writes it. Give it memory of its own", p.name, signature.name);
+      refuse("the strides of '{}' make its elements overlap, and kernel '{}' writes it. Give it memory of its own",
+             p.name, signature.name);
     reach += stride * std::max<int64_t>(size - 1, 0);
   }
   return bytes_of(p.type, reach);
@@ -69,8 +77,8 @@ void Kernel::check_overlaps(std::span<int64_t> slots, std::span<const int64_t> e
       if (i == j || !overlap(slots[slot_of(i)], extents[i], slots[slot_of(j)], extents[j])) continue;
       const bool allowed = std::ranges::count(parameters[i].may_alias, j) > 0;
       if (!allowed || slots[slot_of(i)] != slots[slot_of(j)])
-        refuse("'{}' overlaps '{}', and kernel '{}' writes it. Give it memory of its own{}", parameters[i].name, parameters[j].name, signature.name,
-               allowed ? ", or exactly the same buffer" : "");
+        refuse("'{}' overlaps '{}', and kernel '{}' writes it. Give it memory of its own{}", parameters[i].name,
+               parameters[j].name, signature.name, allowed ? ", or exactly the same buffer" : "");
     }
   }
 }
@@ -80,7 +88,8 @@ void Kernel::check_call(std::span<int64_t> slots, uint64_t workspace_size) const
   const int64_t workspace = slots[Slots::kWorkspace];
   const auto needed = workspace == 0 ? 0 : static_cast<int64_t>(workspace_bytes(slots));
   if (workspace_size < static_cast<uint64_t>(needed) || (needed > 0 && workspace % 16 != 0))
-    refuse("kernel '{}' needs a workspace of {} bytes, aligned to 16, for these dimensions. Give it that, or null", signature.name, needed);
+    refuse("kernel '{}' needs a workspace of {} bytes, aligned to 16, for these dimensions. Give it that, or null",
+           signature.name, needed);
 
   thread_local std::vector<int64_t> extents;
   extents.resize(signature.parameters.size());
@@ -89,10 +98,14 @@ void Kernel::check_call(std::span<int64_t> slots, uint64_t workspace_size) const
     const int64_t address = slots[slot_of(i)];
     extents[i] = extent_of(i, slots);
     const int alignment = p.unshaped ? info(p.type).bytes : extents[i] > 0 ? alignment_of(p.type) : 1;
-    if (extents[i] > 0 && address == 0) refuse("'{}' of kernel '{}' is a null pointer. Give it {} bytes of device memory", p.name, signature.name, extents[i]);
+    if (extents[i] > 0 && address == 0)
+      refuse("'{}' of kernel '{}' is a null pointer. Give it {} bytes of device memory", p.name, signature.name,
+             extents[i]);
     if (address % alignment != 0)
-      refuse("'{}' of kernel '{}' is at {:#x}, which is not aligned to {} bytes. Copy it to the start of a buffer", p.name, signature.name, address, alignment);
-    if (overlap(address, extents[i], workspace, needed)) refuse("'{}' overlaps the workspace of kernel '{}'. Keep them apart", p.name, signature.name);
+      refuse("'{}' of kernel '{}' is at {:#x}, which is not aligned to {} bytes. Copy it to the start of a buffer",
+             p.name, signature.name, address, alignment);
+    if (overlap(address, extents[i], workspace, needed))
+      refuse("'{}' overlaps the workspace of kernel '{}'. Keep them apart", p.name, signature.name);
   }
   check_overlaps(slots, extents);
 }
@@ -124,12 +137,14 @@ void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream) const {
   }
 }
 
-Bundle::Bundle(std::string_view bytes, const std::string& name) : data(std::make_shared<BundleData>(read_bundle(bytes, name))) {
+Bundle::Bundle(std::string_view bytes, const std::string& name)
+    : data(std::make_shared<BundleData>(read_bundle(bytes, name))) {
   for (const BundledKernel& kernel : data->kernels) signature_texts.push_back(kernel.signature.text());
 }
 
 const BundledKernel& Bundle::at(int index) const {
-  if (index < 0 || index >= std::ssize(data->kernels)) refuse("there is no kernel {}. The bundle has {}, counted from 0", index, data->kernels.size());
+  if (index < 0 || index >= std::ssize(data->kernels))
+    refuse("there is no kernel {}. The bundle has {}, counted from 0", index, data->kernels.size());
   return data->kernels[index];
 }
 

@@ -17,7 +17,8 @@ struct LoadedImage {
 
 /// Tries a cubin that fits the card, PTX for its own target, then PTX for older ones. If none loads, the error lists
 /// every image with the reason, and the command that builds one that works.
-LoadedImage load_best_image(const std::shared_ptr<Device>& device, const BundleData& bundle, const BundledKernel& kernel);
+LoadedImage load_best_image(const std::shared_ptr<Device>& device, const BundleData& bundle,
+                            const BundledKernel& kernel);
 
 class Kernel : public Object {
  public:
@@ -27,7 +28,9 @@ class Kernel : public Object {
   /// An array for one call, laid out as `Slots` says, with the card's values filled in. It is this thread's own, and
   /// serves until the thread's next call.
   std::span<int64_t> call_slots() const;
-  std::span<int64_t> dims_in(std::span<int64_t> slots) const { return slots.subspan(Slots::kFirstDim, signature.symbols.size()); }
+  std::span<int64_t> dims_in(std::span<int64_t> slots) const {
+    return slots.subspan(Slots::kFirstDim, signature.symbols.size());
+  }
   /// The parameter's slot, which its strides follow.
   size_t slot_of(size_t parameter) const { return parameter_slots_[parameter]; }
 

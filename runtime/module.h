@@ -8,7 +8,8 @@
 
 namespace kgen::rt {
 
-/// The driver's refusal of an image. A lost device and a lack of memory are thrown instead, since they are not the image's fault.
+/// The driver's refusal of an image. A lost device and a lack of memory are thrown instead, since they are not the
+/// image's fault.
 struct Refusal {
   cu::Result code = cu::kSuccess;
   std::string text;
@@ -26,7 +27,8 @@ class Module : public Object {
   static constexpr const char* kKind = "module";
 
   /// Null, with `refusal` set, if the driver refuses the image now or has before. `source` is a cubin's PTX, if known.
-  static std::shared_ptr<Module> load(const std::shared_ptr<Device>& device, const std::string& image, const std::string& source, Refusal& refusal);
+  static std::shared_ptr<Module> load(const std::shared_ptr<Device>& device, const std::string& image,
+                                      const std::string& source, Refusal& refusal);
 
   Module(std::shared_ptr<Device> owner, cu::Module native) : device(std::move(owner)), native_(native) {}
   ~Module() override;
@@ -40,7 +42,8 @@ class Module : public Object {
   const Function* find(std::string_view name);
 
   /// Refuses a shape past the card's limits, in words that the driver's own error lacks.
-  void launch(const Function& function, std::string_view name, const LaunchShape& shape, cu::Stream stream, void** arguments) const;
+  void launch(const Function& function, std::string_view name, const LaunchShape& shape, cu::Stream stream,
+              void** arguments) const;
 
   const std::shared_ptr<Device> device;
 

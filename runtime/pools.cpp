@@ -22,7 +22,9 @@ NativeEvent::~NativeEvent() {
   context_.clean_up([&] { context_.driver.event_destroy(event_); });
 }
 
-void NativeEvent::record(cu::Stream stream) const { context_.check(context_.driver.event_record(event_, stream), "recording an event"); }
+void NativeEvent::record(cu::Stream stream) const {
+  context_.check(context_.driver.event_record(event_, stream), "recording an event");
+}
 
 bool NativeEvent::done() const {
   const Relaxed relaxed(context_.driver);
@@ -108,7 +110,8 @@ void Staging::with_chunk(const std::function<void(Chunk&)>& use) {
   std::list<Chunk> held;
   {
     const std::scoped_lock lock(mutex_);
-    if (!chunks_.empty() && (chunks_.size() >= kMostChunks || chunks_.front().copied.done())) held.splice(held.end(), chunks_, chunks_.begin());
+    if (!chunks_.empty() && (chunks_.size() >= kMostChunks || chunks_.front().copied.done()))
+      held.splice(held.end(), chunks_, chunks_.begin());
   }
   if (held.empty()) held.emplace_back(context_);
   held.front().copied.wait();

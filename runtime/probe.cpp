@@ -30,7 +30,8 @@ Refusal run(const std::shared_ptr<Device>& device, const std::string& header) {
   void* argument = &address;
   device->staging.write(address, reinterpret_cast<const char*>(cells.data()), sizeof cells, stream.native);
   try {
-    module->launch(*function, "the probe", {{kBlocks, 1, 1}, {kThreads, 1, 1}, int64_t{kThreads} * 4}, stream.native, &argument);
+    module->launch(*function, "the probe", {{kBlocks, 1, 1}, {kThreads, 1, 1}, int64_t{kThreads} * 4}, stream.native,
+                   &argument);
   } catch (const Error& error) {
     if (error.fault() != Fault::kLaunchFailed) throw;
     return {cu::kUnknown, error.what()};
@@ -51,15 +52,19 @@ kgen_probe_attempt attempt_pair(const std::shared_ptr<Device>& device, const std
 }
 
 std::string advice(const Device& device, cu::Result last) {
-  if (device.capability() < targets().front().capability()) return strf("kgen needs a card of capability {} or later", targets().front().capability().text());
-  if (last == cu::kJitMissing) return "The driver's PTX compiler, libnvidia-ptxjitcompiler.so.1, is missing: install the whole driver, or mount that library in the container";
+  if (device.capability() < targets().front().capability())
+    return strf("kgen needs a card of capability {} or later", targets().front().capability().text());
+  if (last == cu::kJitMissing)
+    return "The driver's PTX compiler, libnvidia-ptxjitcompiler.so.1, is missing: install the whole driver, or mount "
+           "that library in the container";
   if (last == cu::kJitDisabled) return "Unset CUDA_DISABLE_PTX_JIT, or use bundles that have a cubin for this card";
   return "Install the driver again or update it, and check that `nvidia-smi` works";
 }
 
 }  // namespace
 
-kgen_status kgen_probe(kgen_device device, void (*report)(const kgen_probe_attempt*, void*), void* user, kgen_probe_attempt* chosen) {
+kgen_status kgen_probe(kgen_device device, void (*report)(const kgen_probe_attempt*, void*), void* user,
+                       kgen_probe_attempt* chosen) {
   return with_driver([&] {
     const std::shared_ptr<Device> d = Device::of(device);
     const Scope scope(*d);
@@ -80,9 +85,11 @@ kgen_status kgen_probe(kgen_device device, void (*report)(const kgen_probe_attem
   });
 }
 
-kgen_status kgen_probe_pair(kgen_device device, const char* target, int ptx_major, int ptx_minor, kgen_probe_attempt* attempt) {
+kgen_status kgen_probe_pair(kgen_device device, const char* target, int ptx_major, int ptx_minor,
+                            kgen_probe_attempt* attempt) {
   return with_driver([&] {
-    if (!is_identifier(required(target, "target"))) refuse("'{}' is not a target's name. Write it like sm_90a", printable(target));
+    if (!is_identifier(required(target, "target")))
+      refuse("'{}' is not a target's name. Write it like sm_90a", printable(target));
     const std::shared_ptr<Device> d = Device::of(device);
     const Scope scope(*d);
     *required(attempt, "attempt") = attempt_pair(d, target, {ptx_major, ptx_minor});

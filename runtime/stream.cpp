@@ -63,12 +63,14 @@ std::shared_ptr<Graph> Stream::end_capture() {
   device->clean_up([&] {
     cu::Graph recorded = nullptr;
     result = driver.capture_end(native, &recorded);
-    if (result == cu::kSuccess && !ending->first_error) result = driver.graph_instantiate(&graph->native, recorded, nullptr, nullptr, 0);
+    if (result == cu::kSuccess && !ending->first_error)
+      result = driver.graph_instantiate(&graph->native, recorded, nullptr, nullptr, 0);
     if (recorded) driver.graph_destroy(recorded);
   });
   if (const std::optional<Error>& first = ending->first_error)
     fail(first->fault(), "the capture was ended without a graph, because a call in it failed: {}", first->what());
-  device->check(result, result == cu::kCaptureUnjoined ? "ending a capture whose forked streams were not all joined" : "ending a capture");
+  device->check(result, result == cu::kCaptureUnjoined ? "ending a capture whose forked streams were not all joined"
+                                                       : "ending a capture");
   graph->needs = std::move(ending->needs);
   return graph;
 }
@@ -80,7 +82,8 @@ cu::Stream StreamRef::on(Device& device) const {
 }
 
 void StreamRef::expect_no_capture(const Device& device, std::string_view what) const {
-  if (device.is_capturing(native)) refuse("{} cannot be part of a captured graph. Do it before or after the capture, or on another stream", what);
+  if (device.is_capturing(native))
+    refuse("{} cannot be part of a captured graph. Do it before or after the capture, or on another stream", what);
 }
 
 void StreamRef::note_use(const std::shared_ptr<Object>& module) const {

@@ -60,10 +60,14 @@ class Stream : public Object {
 /// A stream as the API takes it: one of ours, or the caller's own.
 class StreamRef {
  public:
-  explicit StreamRef(kgen_stream stream) : own(is_handle(stream) ? resolve<Stream>(stream) : nullptr), native(own ? own->native : static_cast<cu::Stream>(stream)) {}
+  explicit StreamRef(kgen_stream stream)
+      : own(is_handle(stream) ? resolve<Stream>(stream) : nullptr),
+        native(own ? own->native : static_cast<cu::Stream>(stream)) {}
 
   /// The device of one of our streams, else the one given.
-  std::shared_ptr<Device> device_or(kgen_device device) const { return own && !device ? own->device : Device::of(device); }
+  std::shared_ptr<Device> device_or(kgen_device device) const {
+    return own && !device ? own->device : Device::of(device);
+  }
   /// Checks that it can be used on the device.
   cu::Stream on(Device& device) const;
   /// Refuses `what` under capture.

@@ -22,7 +22,8 @@ Block::Block(const Launch& launch, const Setting& setting)
 
 void Block::start(uint64_t number) {
   const Size3& grid = launch.grid;
-  position = {static_cast<uint32_t>(number % grid[0]), static_cast<uint32_t>(number / grid[0] % grid[1]), static_cast<uint32_t>(number / grid[0] / grid[1])};
+  position = {static_cast<uint32_t>(number % grid[0]), static_cast<uint32_t>(number / grid[0] % grid[1]),
+              static_cast<uint32_t>(number / grid[0] / grid[1])};
   random_.seed(setting.seed * 1'000'003 + number + 1);
   std::ranges::fill(shared, -1);
   if (setting.checks) races.reset(shared.size());
@@ -37,9 +38,11 @@ bool Block::step() {
   bool changed = false;
   const size_t first = random_();
   for (size_t i = 0; i < warps_.size(); i++)
-    if (Warp& warp = warps_[(first + i) % warps_.size()]; (warp.live & ~warp.at_barrier) != 0) changed |= warp.run(1 + static_cast<int>(random_() % kLongestTurn));
+    if (Warp& warp = warps_[(first + i) % warps_.size()]; (warp.live & ~warp.at_barrier) != 0)
+      changed |= warp.run(1 + static_cast<int>(random_() % kLongestTurn));
   if (done() && std::ranges::all_of(warps_, [](const Warp& warp) { return warp.waited == 0; }))
-    warps_[0].fault(cu::kLaunchFailed, 0, "the block ends without griddepcontrol.wait, so later launches could overtake earlier ones");
+    warps_[0].fault(cu::kLaunchFailed, 0,
+                    "the block ends without griddepcontrol.wait, so later launches could overtake earlier ones");
   return changed;
 }
 
@@ -47,7 +50,8 @@ void Block::report_deadlock() const {
   std::vector<std::string> waits;
   for (const Warp& warp : warps_)
     if (warp.live != 0 && waits.size() < 4) waits.push_back(warp.describe_wait());
-  throw Failure(cu::kTimeout, strf("kernel {}, block ({}): a deadlock: {}", launch.function->name, join(position), join(waits, "; ")));
+  throw Failure(cu::kTimeout, strf("kernel {}, block ({}): a deadlock: {}", launch.function->name, join(position),
+                                   join(waits, "; ")));
 }
 
 void Block::arrive(Warp& warp, int barrier, uint32_t threads) {
@@ -89,14 +93,18 @@ void Block::land(const Copy& copy, int warp) {
   const int64_t at = shared_index(copy.to, copy.bytes);
   std::memset(&shared[at], 0, copy.bytes);
   if (copy.source_bytes > 0) std::memcpy(&shared[at], copy.from, copy.source_bytes);
-  if (setting.checks) races.access(at, copy.bytes, {0, copy.line, static_cast<uint8_t>(warp), static_cast<uint8_t>(copy.lane), 0, RaceDetector::kCopyEnd});
+  if (setting.checks)
+    races.access(
+        at, copy.bytes,
+        {0, copy.line, static_cast<uint8_t>(warp), static_cast<uint8_t>(copy.lane), 0, RaceDetector::kCopyEnd});
 }
 
 int64_t Block::shared_index(uint64_t address, uint64_t bytes) const {
   const bool dynamic = address >= kDynamicSharedBase;
   const uint64_t offset = address - (dynamic ? kDynamicSharedBase : 0);
   const uint64_t size = dynamic ? launch.dynamic_shared_bytes : launch.function->static_shared_bytes;
-  return bytes > size || offset > size - bytes ? -1 : static_cast<int64_t>(offset) + (dynamic ? static_span(launch) : 0);
+  return bytes > size || offset > size - bytes ? -1
+                                               : static_cast<int64_t>(offset) + (dynamic ? static_span(launch) : 0);
 }
 
 }  // namespace kgen::sim

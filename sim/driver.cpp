@@ -15,11 +15,13 @@ namespace {
 
 void inject_failure(std::string_view name) {
   Driver& d = driver();
-  if (d.calls_before_failure >= 0 && d.calls_before_failure-- == 0) throw Failure(d.injected, strf("a failure injected into {}", name));
+  if (d.calls_before_failure >= 0 && d.calls_before_failure-- == 0)
+    throw Failure(d.injected, strf("a failure injected into {}", name));
   if (this_thread().contexts.empty()) return;
   Card& card = *this_thread().contexts.back();
   CardOptions& o = card.options;
-  if (o.failure == cu::kSuccess || !lower_case(name).starts_with(o.failing_function) || o.calls_before_failure-- != 0) return;
+  if (o.failure == cu::kSuccess || !lower_case(name).starts_with(o.failing_function) || o.calls_before_failure-- != 0)
+    return;
   const Failure failure(o.failure, strf("a failure injected into {}", name));
   if (cu::is_sticky(o.failure)) card.fault = failure;
   throw Failure(failure);
@@ -119,7 +121,8 @@ int64_t kgenSimFailCall(int64_t calls, cu::Result result) {
 int64_t kgenSimLiveObjects() {
   Driver& d = driver();
   const std::scoped_lock lock(d.mutex);
-  size_t count = d.modules.objects.size() + d.streams.objects.size() + d.events.objects.size() + d.graphs.objects.size() + d.executables.objects.size() + d.pinned.size();
+  size_t count = d.modules.objects.size() + d.streams.objects.size() + d.events.objects.size() +
+                 d.graphs.objects.size() + d.executables.objects.size() + d.pinned.size();
   for (const std::unique_ptr<Card>& card : d.cards) count += card->memory.count() + card->references;
   return static_cast<int64_t>(count);
 }
@@ -135,7 +138,8 @@ cu::Result kgenSimCubinSource(const char* ptx) {
 cu::Result cuInit(unsigned /*flags*/) {
   return call(__func__, [] {
     if (!host_is_capable()) throw Failure(cu::kNotSupported, "the simulator needs a processor with AVX2 and FMA");
-    if (const std::optional<int64_t> result = parse_integer(environment("KGEN_SIM_INIT"))) throw Failure(static_cast<int>(*result), "set by KGEN_SIM_INIT");
+    if (const std::optional<int64_t> result = parse_integer(environment("KGEN_SIM_INIT")))
+      throw Failure(static_cast<int>(*result), "set by KGEN_SIM_INIT");
   });
 }
 
@@ -147,7 +151,9 @@ cu::Result cuDriverGetVersion(int* version) {
   });
 }
 
-cu::Result cuGetErrorName(cu::Result result, const char** name) { return (*name = result_name(result)) ? cu::kSuccess : cu::kInvalidValue; }
+cu::Result cuGetErrorName(cu::Result result, const char** name) {
+  return (*name = result_name(result)) ? cu::kSuccess : cu::kInvalidValue;
+}
 
 cu::Result cuGetErrorString(cu::Result result, const char** text) {
   const std::optional<Failure>& last = this_thread().last_failure;
@@ -172,7 +178,8 @@ cu::Result cuDeviceGetAttribute(int* value, int which, int device) {
 }
 
 cu::Result cuDevicePrimaryCtxRetain(cu::Context* context, int device) {
-  return call(__func__, [&] { card_at(device).references++, *context = reinterpret_cast<cu::Context>(&card_at(device)); });
+  return call(__func__,
+              [&] { card_at(device).references++, *context = reinterpret_cast<cu::Context>(&card_at(device)); });
 }
 
 cu::Result cuDevicePrimaryCtxRelease_v2(int device) {
@@ -184,7 +191,9 @@ cu::Result cuDevicePrimaryCtxRelease_v2(int device) {
 }
 
 cu::Result cuCtxGetCurrent(cu::Context* context) {
-  return call(__func__, [&] { *context = this_thread().contexts.empty() ? nullptr : reinterpret_cast<cu::Context>(this_thread().contexts.back()); });
+  return call(__func__, [&] {
+    *context = this_thread().contexts.empty() ? nullptr : reinterpret_cast<cu::Context>(this_thread().contexts.back());
+  });
 }
 
 cu::Result cuCtxGetDevice(int* device) {
@@ -204,7 +213,8 @@ cu::Result cuCtxPopCurrent_v2(cu::Context* context) {
 }
 
 cu::Result cuMemGetInfo_v2(size_t* free, size_t* total) {
-  return call(__func__, [&] { *total = current_card().memory.capacity(), *free = *total - current_card().memory.used(); });
+  return call(__func__,
+              [&] { *total = current_card().memory.capacity(), *free = *total - current_card().memory.used(); });
 }
 
 cu::Result cuMemAlloc_v2(cu::Pointer* address, size_t bytes) {
@@ -219,7 +229,8 @@ cu::Result cuMemAlloc_v2(cu::Pointer* address, size_t bytes) {
 cu::Result cuMemFree_v2(cu::Pointer address) {
   return release_call(__func__, [&] {
     check_capture_allows();
-    if (std::ranges::none_of(driver().cards, [&](const std::unique_ptr<Card>& card) { return card->memory.free(address); }))
+    if (std::ranges::none_of(driver().cards,
+                             [&](const std::unique_ptr<Card>& card) { return card->memory.free(address); }))
       throw Failure(cu::kInvalidValue, "this is not the start of an allocation");
   });
 }
@@ -240,7 +251,8 @@ cu::Result cuMemFreeHost(void* pointer) {
 namespace {
 
 /// A copy or a fill follows all launches before it. Its range is checked as it is enqueued.
-cu::Result transfer(std::string_view name, cu::Stream stream, cu::Pointer address, size_t bytes, const std::function<void(Card&, char*)>& move) {
+cu::Result transfer(std::string_view name, cu::Stream stream, cu::Pointer address, size_t bytes,
+                    const std::function<void(Card&, char*)>& move) {
   return call(name, [&] {
     Card& card = current_card();
     card.host_view(address, bytes);
@@ -259,7 +271,8 @@ cu::Result cuMemcpyDtoHAsync_v2(void* to, cu::Pointer from, size_t bytes, cu::St
 }
 
 cu::Result cuMemcpyDtoDAsync_v2(cu::Pointer to, cu::Pointer from, size_t bytes, cu::Stream stream) {
-  return transfer(__func__, stream, to, bytes, [=](Card& card, char* view) { std::memmove(view, card.host_view(from, bytes), bytes); });
+  return transfer(__func__, stream, to, bytes,
+                  [=](Card& card, char* view) { std::memmove(view, card.host_view(from, bytes), bytes); });
 }
 
 cu::Result cuMemsetD8Async(cu::Pointer to, unsigned char value, size_t bytes, cu::Stream stream) {

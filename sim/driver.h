@@ -68,7 +68,8 @@ class Registry {
   }
   const std::shared_ptr<T>& at(const void* handle) const {
     const auto found = objects.find(handle);
-    if (found == objects.end()) throw Failure(cu::kInvalidHandle, "the handle is not that of a live object of this kind");
+    if (found == objects.end())
+      throw Failure(cu::kInvalidHandle, "the handle is not that of a live object of this kind");
     return found->second;
   }
   void remove(const void* handle) { objects.erase(at(handle).get()); }

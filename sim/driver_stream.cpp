@@ -21,12 +21,14 @@ bool is_default(cu::Stream handle) { return reinterpret_cast<uintptr_t>(handle) 
 std::shared_ptr<Stream> use_stream(cu::Stream handle) {
   const Card& card = current_card();
   if (is_default(handle)) {
-    spoil_if(cu::kCaptureImplicit, "the default stream would depend on a capture", [&](const Stream& s) { return s.card == &card && s.blocking; });
+    spoil_if(cu::kCaptureImplicit, "the default stream would depend on a capture",
+             [&](const Stream& s) { return s.card == &card && s.blocking; });
     return nullptr;
   }
   const std::shared_ptr<Stream>& stream = driver().streams.at(handle);
   if (stream->card != &card) throw Failure(cu::kInvalidHandle, "the stream belongs to another context");
-  if (stream->capture && stream->capture->spoiled) throw Failure(cu::kCaptureInvalidated, "an earlier error spoiled this capture");
+  if (stream->capture && stream->capture->spoiled)
+    throw Failure(cu::kCaptureInvalidated, "an earlier error spoiled this capture");
   return stream;
 }
 
@@ -47,10 +49,13 @@ namespace kgen::sim {
 
 void check_capture_allows() {
   const int mode = this_thread().capture_mode;
-  spoil_if(cu::kCaptureUnsupported, "this call is not permitted while a stream is being captured", [&](const Stream& s) {
-    const bool own = s.capture->thread == std::this_thread::get_id();
-    return mode != cu::kCaptureRelaxed && (own ? s.capture->mode != cu::kCaptureRelaxed : mode == cu::kCaptureGlobal && s.capture->mode == cu::kCaptureGlobal);
-  });
+  spoil_if(cu::kCaptureUnsupported, "this call is not permitted while a stream is being captured",
+           [&](const Stream& s) {
+             const bool own = s.capture->thread == std::this_thread::get_id();
+             return mode != cu::kCaptureRelaxed &&
+                    (own ? s.capture->mode != cu::kCaptureRelaxed
+                         : mode == cu::kCaptureGlobal && s.capture->mode == cu::kCaptureGlobal);
+           });
 }
 
 void enqueue(cu::Stream stream, const Work& work) {
@@ -68,13 +73,17 @@ void enqueue(cu::Stream stream, const Work& work) {
 cu::Result cuCtxSynchronize() {
   return call(__func__, [] {
     Card& card = current_card();
-    spoil_if(cu::kCaptureUnsupported, "a context cannot be synchronised while one of its streams is being captured", [&](const Stream& s) { return s.card == &card; });
+    spoil_if(cu::kCaptureUnsupported, "a context cannot be synchronised while one of its streams is being captured",
+             [&](const Stream& s) { return s.card == &card; });
     card.drain();
   });
 }
 
 cu::Result cuStreamCreate(cu::Stream* stream, unsigned flags) {
-  return call(__func__, [&] { driver().streams.add(stream, std::make_shared<Stream>(Stream{&current_card(), (flags & cu::kStreamNonBlocking) == 0})); });
+  return call(__func__, [&] {
+    driver().streams.add(stream,
+                         std::make_shared<Stream>(Stream{&current_card(), (flags & cu::kStreamNonBlocking) == 0}));
+  });
 }
 
 cu::Result cuStreamDestroy_v2(cu::Stream stream) {
@@ -88,7 +97,8 @@ cu::Result cuStreamDestroy_v2(cu::Stream stream) {
 cu::Result cuStreamSynchronize(cu::Stream stream) {
   return call(__func__, [&] {
     const std::shared_ptr<Stream> s = use_stream(stream);
-    spoil_if(cu::kCaptureUnsupported, "a stream cannot be synchronised while it is being captured", [&](const Stream& other) { return &other == s.get(); });
+    spoil_if(cu::kCaptureUnsupported, "a stream cannot be synchronised while it is being captured",
+             [&](const Stream& other) { return &other == s.get(); });
     check_capture_allows();
     current_card().drain();
   });
@@ -104,13 +114,16 @@ cu::Result cuStreamWaitEvent(cu::Stream stream, cu::Event event, unsigned /*flag
       (capture ? capture : s->capture)->spoiled = true;
       throw Failure(cu::kCaptureIsolation, "this wait would cross the edge of a capture");
     }
-    if (const std::shared_ptr<Stream> source = e.source.lock(); capture && source && source != s) source->joined_nodes = e.source_nodes;
+    if (const std::shared_ptr<Stream> source = e.source.lock(); capture && source && source != s)
+      source->joined_nodes = e.source_nodes;
     enqueue(stream, [&card = current_card()] { card.drain(); });
   });
 }
 
 cu::Result cuStreamGetCtx(cu::Stream stream, cu::Context* context) {
-  return call(__func__, [&] { *context = reinterpret_cast<cu::Context>(is_default(stream) ? &current_card() : driver().streams.at(stream)->card); });
+  return call(__func__, [&] {
+    *context = reinterpret_cast<cu::Context>(is_default(stream) ? &current_card() : driver().streams.at(stream)->card);
+  });
 }
 
 cu::Result cuStreamIsCapturing(cu::Stream stream, int* status) {
@@ -118,7 +131,8 @@ cu::Result cuStreamIsCapturing(cu::Stream stream, int* status) {
     const Card& card = current_card();
     const Capture* capture = is_default(stream) ? nullptr : driver().streams.at(stream)->capture.get();
     for (const auto& [handle, other] : driver().streams.objects)
-      if (is_default(stream) && other->card == &card && other->blocking && other->capture) throw Failure(cu::kCaptureImplicit, "a blocking stream is being captured");
+      if (is_default(stream) && other->card == &card && other->blocking && other->capture)
+        throw Failure(cu::kCaptureImplicit, "a blocking stream is being captured");
     *status = !capture ? 0 : capture->spoiled ? 2 : 1;
   });
 }
@@ -140,7 +154,8 @@ cu::Result cuStreamEndCapture(cu::Stream stream, cu::Graph* graph) {
     capture = s.capture;
     if (!capture) throw Failure(cu::kIllegalState, "the stream is not being captured");
     if (capture->origin != &s) throw Failure(cu::kCaptureUnmatched, "the capture began on another stream");
-    if (capture->mode != cu::kCaptureRelaxed && capture->thread != std::this_thread::get_id()) throw Failure(cu::kCaptureWrongThread, "the capture began on another thread");
+    if (capture->mode != cu::kCaptureRelaxed && capture->thread != std::this_thread::get_id())
+      throw Failure(cu::kCaptureWrongThread, "the capture began on another thread");
     bool unjoined = false;
     for (const auto& [handle, member] : driver().streams.objects) {
       if (member->capture != capture) continue;
@@ -159,7 +174,9 @@ cu::Result cuThreadExchangeStreamCaptureMode(int* mode) {
 }
 
 cu::Result cuEventCreate(cu::Event* event, unsigned flags) {
-  return call(__func__, [&] { driver().events.add(event, std::make_shared<Event>(Event{&current_card(), (flags & cu::kEventNoTiming) == 0})); });
+  return call(__func__, [&] {
+    driver().events.add(event, std::make_shared<Event>(Event{&current_card(), (flags & cu::kEventNoTiming) == 0}));
+  });
 }
 
 cu::Result cuEventDestroy_v2(cu::Event event) {
@@ -171,7 +188,8 @@ cu::Result cuEventRecord(cu::Event event, cu::Stream stream) {
     const std::shared_ptr<Stream> s = use_stream(stream);
     Event& e = *driver().events.at(event);
     if (e.card != &current_card()) throw Failure(cu::kInvalidHandle, "the event belongs to another context");
-    e = s && s->capture ? Event{e.card, e.timed, {}, s->capture, s, s->captured_nodes} : Event{e.card, e.timed, std::chrono::steady_clock::now()};
+    e = s && s->capture ? Event{e.card, e.timed, {}, s->capture, s, s->captured_nodes}
+                        : Event{e.card, e.timed, std::chrono::steady_clock::now()};
   });
 }
 
@@ -187,13 +205,17 @@ cu::Result cuEventElapsedTime(float* milliseconds, cu::Event start, cu::Event en
   return call(__func__, [&] {
     const Event& first = *driver().events.at(start);
     const Event& last = *driver().events.at(end);
-    if (!first.timed || !last.timed || !first.time || !last.time) throw Failure(cu::kInvalidHandle, "an event has no time");
+    if (!first.timed || !last.timed || !first.time || !last.time)
+      throw Failure(cu::kInvalidHandle, "an event has no time");
     *milliseconds = std::chrono::duration<float, std::milli>(*last.time - *first.time).count();
   });
 }
 
-cu::Result cuGraphInstantiate_v2(cu::GraphExec* executable, cu::Graph graph, void** /*node*/, char* /*log*/, size_t /*size*/) {
-  return call(__func__, [&] { current_card(), driver().executables.add(executable, std::make_shared<Graph>(*driver().graphs.at(graph))); });
+cu::Result cuGraphInstantiate_v2(cu::GraphExec* executable, cu::Graph graph, void** /*node*/, char* /*log*/,
+                                 size_t /*size*/) {
+  return call(__func__, [&] {
+    current_card(), driver().executables.add(executable, std::make_shared<Graph>(*driver().graphs.at(graph)));
+  });
 }
 
 cu::Result cuGraphLaunch(cu::GraphExec executable, cu::Stream stream) {

@@ -27,9 +27,9 @@ struct Setting {
   const Memory* memory = nullptr;
   bool checks = true;  ///< For races, unfinished copies and the rules of dependent launch.
   uint64_t seed = 0;
-  uint64_t step_limit = 0;     ///< For one warp.
+  uint64_t step_limit = 0;       ///< For one warp.
   uint64_t resident_blocks = 0;  ///< That the card holds at once.
-  uint32_t serial = 0;         ///< Of this launch.
+  uint32_t serial = 0;           ///< Of this launch.
   uint32_t first_in_flight = 0;  ///< The oldest launch that could still be running when this one starts.
 };
 
@@ -75,7 +75,9 @@ class Warp {
     return reinterpret_cast<T*>(reinterpret_cast<char*>(registers_.data()) + r.offset);
   }
   Mask& predicate(Register r) { return *lanes<Mask>(r); }
-  uint64_t get(Register r, int lane) { return r.bytes == 8 ? lanes<uint64_t>(r)[lane] : r.bytes == 4 ? lanes<uint32_t>(r)[lane] : predicate(r) >> lane & 1; }
+  uint64_t get(Register r, int lane) {
+    return r.bytes == 8 ? lanes<uint64_t>(r)[lane] : r.bytes == 4 ? lanes<uint32_t>(r)[lane] : predicate(r) >> lane & 1;
+  }
   void set(Register r, int lane, uint64_t value) {
     if (r.bytes == 8) lanes<uint64_t>(r)[lane] = value;
     if (r.bytes == 4) lanes<uint32_t>(r)[lane] = static_cast<uint32_t>(value);
@@ -83,7 +85,8 @@ class Warp {
   }
 
   /// The host's view of an access, once it has passed every check. `stored` is what a write will put there.
-  char* memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind, const void* stored = nullptr);
+  char* memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind,
+               const void* stored = nullptr);
   [[noreturn]] void fault(cu::Result result, int lane, const std::string& what) const;
 
   void start();

@@ -11,8 +11,10 @@ uint64_t Memory::allocate(uint64_t bytes) {
   constexpr size_t kQuarantine = 1024;             // Freed addresses rest this long, so that a use after free is seen.
   constexpr size_t kMostSlots = 1 << 16;
   if (bytes > capacity_ - used_ || count() >= kMostSlots - kQuarantine - 1) return 0;
-  Allocation fresh{decltype(Allocation::data)(static_cast<char*>(std::calloc(bytes, 1))),
-                   decltype(Allocation::writers)(static_cast<uint32_t*>(std::calloc(bytes / kGranule + 1, sizeof(uint32_t)))), bytes};
+  Allocation fresh{
+      decltype(Allocation::data)(static_cast<char*>(std::calloc(bytes, 1))),
+      decltype(Allocation::writers)(static_cast<uint32_t*>(std::calloc(bytes / kGranule + 1, sizeof(uint32_t)))),
+      bytes};
   if (!fresh.data || !fresh.writers) return 0;
   if (bytes <= kLargestPoisoned) std::memset(fresh.data.get(), 0xff, bytes);
   size_t slot = slots_.size();

@@ -22,7 +22,10 @@ void shuffle(Statement& s) {
       const auto offset = static_cast<int>(w.lanes<uint32_t>(b)[lane] & 31);
       const auto segment = static_cast<int>(w.lanes<uint32_t>(c)[lane] >> 8 & 31);
       const int limit = (lane & segment) | (static_cast<int>(w.lanes<uint32_t>(c)[lane] & 31) & ~segment);
-      const int source = mode == 'u' ? lane - offset : mode == 'd' ? lane + offset : mode == 'x' ? lane ^ offset : (lane & segment) | (offset & ~segment);
+      const int source = mode == 'u'   ? lane - offset
+                         : mode == 'd' ? lane + offset
+                         : mode == 'x' ? lane ^ offset
+                                       : (lane & segment) | (offset & ~segment);
       const bool within = mode == 'u' ? source >= limit : source <= limit;
       w.lanes<uint32_t>(to)[lane] = values[within ? source : lane];
       if (reports) w.set(valid, lane, within);
@@ -33,12 +36,16 @@ void shuffle(Statement& s) {
 void vote(Statement& s) {
   const std::string_view mode = s.take_any({"any", "all", "uni", "ballot"});
   const Register to = s.destination(0, s.take_type());
-  s.emit_collective(2, [=, a = s.source(1, kPredicate), flip = s.operand(1).negated ? kAllLanes : 0, members = s.source(2, kU32)](Warp& w, Mask mask) {
+  s.emit_collective(2, [=, a = s.source(1, kPredicate), flip = s.operand(1).negated ? kAllLanes : 0,
+                        members = s.source(2, kU32)](Warp& w, Mask mask) {
     const Mask all_votes = w.predicate(a) ^ flip;
     for_each_lane(mask, [&](int lane) {
       const Mask voters = mask & w.lanes<Mask>(members)[lane];
       const Mask votes = all_votes & voters;
-      w.set(to, lane, mode == "ballot" ? votes : mode == "any" ? votes != 0 : votes == voters || (mode == "uni" && votes == 0));
+      w.set(to, lane,
+            mode == "ballot" ? votes
+            : mode == "any"  ? votes != 0
+                             : votes == voters || (mode == "uni" && votes == 0));
     });
   });
 }
@@ -47,42 +54,53 @@ void reduce(Statement& s) {
   s.require(Feature::kWideMma);
   const std::string_view op = s.take_any({"add", "min", "max", "and", "or", "xor"});
   const Scalar t = s.take_type();
-  s.emit_collective(2, [=, to = s.destination(0, kU32), a = s.source(1, kU32), members = s.source(2, kU32)](Warp& w, Mask mask) {
-    const auto values = read_as<Lanes>(w.lanes<uint32_t>(a));
-    for_each_lane(mask, [&](int lane) {
-      auto x = static_cast<int64_t>(t.extend(values[lane]));
-      for_each_lane(mask & w.lanes<Mask>(members)[lane] & ~(1U << lane), [&](int other) {
-        const auto y = static_cast<int64_t>(t.extend(values[other]));
-        x = op == "add" ? x + y : op == "min" ? std::min(x, y) : op == "max" ? std::max(x, y) : op == "and" ? x & y : op == "or" ? x | y : x ^ y;
+  s.emit_collective(
+      2, [=, to = s.destination(0, kU32), a = s.source(1, kU32), members = s.source(2, kU32)](Warp& w, Mask mask) {
+        const auto values = read_as<Lanes>(w.lanes<uint32_t>(a));
+        for_each_lane(mask, [&](int lane) {
+          auto x = static_cast<int64_t>(t.extend(values[lane]));
+          for_each_lane(mask & w.lanes<Mask>(members)[lane] & ~(1U << lane), [&](int other) {
+            const auto y = static_cast<int64_t>(t.extend(values[other]));
+            x = op == "add"   ? x + y
+                : op == "min" ? std::min(x, y)
+                : op == "max" ? std::max(x, y)
+                : op == "and" ? x & y
+                : op == "or"  ? x | y
+                              : x ^ y;
+          });
+          w.set(to, lane, x);
+        });
       });
-      w.set(to, lane, x);
-    });
-  });
 }
 
 void expect_whole_warp(Warp& w, Mask mask) {
-  if (mask != kAllLanes) w.fault(cu::kIllegalInstruction, std::countr_zero(mask), "this instruction needs all 32 lanes of the warp");
+  if (mask != kAllLanes)
+    w.fault(cu::kIllegalInstruction, std::countr_zero(mask), "this instruction needs all 32 lanes of the warp");
 }
 
 void load_matrix(Statement& s) {
   s.require(Feature::kMma);
   const size_t count = s.take("x4") ? 4 : s.take("x2") ? 2 : 1;
   if ((count == 1 && !s.take("x1")) || !s.take("m8n8") || !s.take("b16")) s.unknown();
-  s.emit_collective({}, [to = s.destinations(0, count, kU32), address = s.address(1), space = s.take_space(), transposed = s.take("trans")](Warp& w, Mask mask) {
+  s.emit_collective({}, [to = s.destinations(0, count, kU32), address = s.address(1), space = s.take_space(),
+                         transposed = s.take("trans")](Warp& w, Mask mask) {
     expect_whole_warp(w, mask);
     std::array<std::array<uint16_t, 8>, kWarpSize> rows{};
-    for (int lane = 0; lane < 8 * std::ssize(to); lane++) std::memcpy(rows[lane].data(), w.memory(space, address.at(w, lane), 16, lane, RaceDetector::kRead), 16);
+    for (int lane = 0; lane < 8 * std::ssize(to); lane++)
+      std::memcpy(rows[lane].data(), w.memory(space, address.at(w, lane), 16, lane, RaceDetector::kRead), 16);
     for (size_t m = 0; m < to.size(); m++) {
       for (size_t lane = 0; lane < kWarpSize; lane++) {
-        const auto element = [&](size_t i) -> uint32_t { return transposed ? rows[m * 8 + lane % 4 * 2 + i][lane / 4] : rows[m * 8 + lane / 4][lane % 4 * 2 + i]; };
+        const auto element = [&](size_t i) -> uint32_t {
+          return transposed ? rows[m * 8 + lane % 4 * 2 + i][lane / 4] : rows[m * 8 + lane / 4][lane % 4 * 2 + i];
+        };
         w.lanes<uint32_t>(to[m])[lane] = element(0) | element(1) << 16;
       }
     }
   });
 }
 
-/// In every fragment, lane 4 g + t holds part of row g of A or C, or of column g of B. A register holds the t-th 32 bits
-/// of a 16-byte run along K; A's registers alternate between rows g and g + 8.
+/// In every fragment, lane 4 g + t holds part of row g of A or C, or of column g of B. A register holds the t-th 32
+/// bits of a 16-byte run along K; A's registers alternate between rows g and g + 8.
 struct MatrixProduct {
   static constexpr int kDeepest = 32;
   int rows, depth;
@@ -100,8 +118,9 @@ struct MatrixProduct {
         const uint32_t word = w.lanes<uint32_t>(registers[r])[lane];
         T* to = &out[lane / 4 + r % halves * 8][(r / halves * 4 + lane % 4) * each];
         for (size_t i = 0; i < each; i++)
-          to[i] = static_cast<T>(std::is_integral_v<T> ? static_cast<double>(static_cast<int64_t>(type.extend(word >> i * 8)))
-                                                       : type.decode(type.kind == 't' ? word & 0xffffe000 : word >> i * type.bits));
+          to[i] = static_cast<T>(std::is_integral_v<T>
+                                     ? static_cast<double>(static_cast<int64_t>(type.extend(word >> i * 8)))
+                                     : type.decode(type.kind == 't' ? word & 0xffffe000 : word >> i * type.bits));
       }
     }
   }
@@ -116,8 +135,10 @@ struct MatrixProduct {
     for (size_t r = 0; r < d.size(); r++) {
       for (size_t lane = 0; lane < kWarpSize; lane++) {
         Sum sum = 0;
-        for (int k = 0; k < (std::is_integral_v<T> ? kDeepest : depth); k++) sum += static_cast<Sum>(left[lane / 4 + r / 2 * 8][k]) * right[lane % 4 * 2 + r % 2][k];
-        results[r][lane] = std::bit_cast<uint32_t>(static_cast<Stored>(sum + std::bit_cast<Stored>(w.lanes<uint32_t>(c[r])[lane])));
+        for (int k = 0; k < (std::is_integral_v<T> ? kDeepest : depth); k++)
+          sum += static_cast<Sum>(left[lane / 4 + r / 2 * 8][k]) * right[lane % 4 * 2 + r % 2][k];
+        results[r][lane] =
+            std::bit_cast<uint32_t>(static_cast<Stored>(sum + std::bit_cast<Stored>(w.lanes<uint32_t>(c[r])[lane])));
       }
     }
     for (size_t r = 0; r < d.size(); r++) write_as(w.lanes<uint32_t>(d[r]), results[r]);
@@ -128,10 +149,12 @@ void multiply_matrices(Statement& s) {
   const std::string_view shape = s.take_any({"m8n8k16", "m16n8k8", "m16n8k16", "m16n8k32"});
   if (shape.empty() || !s.take("row") || !s.take("col")) s.unknown();
   const Scalar sum = s.take_type();
-  MatrixProduct p{shape[1] == '8' ? 8 : 16, static_cast<int>(parse_integer(shape.substr(shape.find('k') + 1)).value_or(0)), s.take_type(), s.take_type()};
+  MatrixProduct p{shape[1] == '8' ? 8 : 16,
+                  static_cast<int>(parse_integer(shape.substr(shape.find('k') + 1)).value_or(0)), s.take_type(),
+                  s.take_type()};
   const int bits = p.depth * p.a_type.bits;
-  if (sum.bits != 32 || s.take_type().bits != 32 || p.a_type.bits != p.b_type.bits || (bits != 128 && bits != 256) || sum.is_float() != p.a_type.is_float() ||
-      (!sum.is_float() && p.a_type.bits != 8))
+  if (sum.bits != 32 || s.take_type().bits != 32 || p.a_type.bits != p.b_type.bits || (bits != 128 && bits != 256) ||
+      sum.is_float() != p.a_type.is_float() || (!sum.is_float() && p.a_type.bits != 8))
     s.unknown();
   s.require(shape == "m8n8k16" || (shape == "m16n8k8" && p.a_type.kind == 'f') ? Feature::kMma : Feature::kWideMma);
   p.d = s.destinations(0, p.rows / 4, sum);
@@ -152,11 +175,17 @@ void multiply_matrices(Statement& s) {
 
 bool decode_collective(Statement& s) {
   if (s.name() == "activemask") {
-    s.emit([to = s.destination(0, s.take_type())](Warp& w, Mask mask) { for_each_lane(mask, [&](int lane) { w.set(to, lane, mask); }); });
+    s.emit([to = s.destination(0, s.take_type())](Warp& w, Mask mask) {
+      for_each_lane(mask, [&](int lane) { w.set(to, lane, mask); });
+    });
     return true;
   }
   using Decoder = void (*)(Statement&);
-  for (const auto& [name, decoder] : {std::pair<std::string_view, Decoder>{"shfl", shuffle}, {"vote", vote}, {"redux", reduce}, {"ldmatrix", load_matrix}, {"mma", multiply_matrices}}) {
+  for (const auto& [name, decoder] : {std::pair<std::string_view, Decoder>{"shfl", shuffle},
+                                      {"vote", vote},
+                                      {"redux", reduce},
+                                      {"ldmatrix", load_matrix},
+                                      {"mma", multiply_matrices}}) {
     if (s.name() != name || !s.take("sync")) continue;
     s.require(Feature::kWarpSync);
     s.take("aligned");

@@ -34,7 +34,8 @@ struct Rounding {
     // The nearest value is one step from the one in any other direction, and steps are consecutive bit patterns.
     const Real nearest = t.decode(bits);
     const bool away = std::abs(nearest) > std::abs(value);
-    if ((mode == 'z' && away) || (mode == 'm' && nearest > value) || (mode == 'p' && nearest < value)) bits += away ? -1 : 1;
+    if ((mode == 'z' && away) || (mode == 'm' && nearest > value) || (mode == 'p' && nearest < value))
+      bits += away ? -1 : 1;
     if (finite && std::isinf(t.decode(bits))) bits--;
     return flush && t.bits == 32 && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits;
   }
@@ -83,7 +84,9 @@ void arithmetic(Statement& s, const Row& row) {
     for (int shift = 0; shift < t.total_bits(); shift += t.bits) {
       const Real x = rounding.read(first, a >> shift);
       const Real y = rounding.read(second, b >> shift);
-      result |= rounding.write(t, keeps_nan && std::isunordered(x, y) ? x + y : row.function(x, y, rounding.read(t, c >> shift))) << shift;
+      result |= rounding.write(
+                    t, keeps_nan && std::isunordered(x, y) ? x + y : row.function(x, y, rounding.read(t, c >> shift)))
+                << shift;
     }
     return result;
   };
@@ -94,14 +97,31 @@ void arithmetic(Statement& s, const Row& row) {
 
 /// A 64-bit integer is exact in a long double.
 Real value_of(Scalar t, U bits, const Rounding& rounding) {
-  return t.is_float() ? rounding.read(t, bits) : t.kind == 's' ? static_cast<Real>(static_cast<int64_t>(bits)) : static_cast<Real>(bits);
+  return t.is_float()    ? rounding.read(t, bits)
+         : t.kind == 's' ? static_cast<Real>(static_cast<int64_t>(bits))
+                         : static_cast<Real>(bits);
 }
 
 void compare(Statement& s) {
   // Which outcomes make the test true: 1 less, 2 equal, 4 greater, 8 unordered.
-  constexpr auto kTests = std::to_array<std::pair<std::string_view, int>>(
-      {{"lt", 1}, {"eq", 2}, {"le", 3}, {"gt", 4}, {"ne", 5}, {"ge", 6}, {"num", 7}, {"nan", 8}, {"ltu", 9}, {"equ", 10}, {"leu", 11},
-       {"gtu", 12}, {"neu", 13}, {"geu", 14}, {"lo", 1}, {"ls", 3}, {"hi", 4}, {"hs", 6}});
+  constexpr auto kTests = std::to_array<std::pair<std::string_view, int>>({{"lt", 1},
+                                                                           {"eq", 2},
+                                                                           {"le", 3},
+                                                                           {"gt", 4},
+                                                                           {"ne", 5},
+                                                                           {"ge", 6},
+                                                                           {"num", 7},
+                                                                           {"nan", 8},
+                                                                           {"ltu", 9},
+                                                                           {"equ", 10},
+                                                                           {"leu", 11},
+                                                                           {"gtu", 12},
+                                                                           {"neu", 13},
+                                                                           {"geu", 14},
+                                                                           {"lo", 1},
+                                                                           {"ls", 3},
+                                                                           {"hi", 4},
+                                                                           {"hs", 6}});
   const auto* const test = std::ranges::find_if(kTests, [&](const auto& entry) { return s.take(entry.first); });
   if (test == kTests.end()) s.unknown();
   const Scalar result = s.name() == "set" ? s.take_type() : kPredicate;
@@ -137,13 +157,19 @@ void convert(Statement& s) {
   const Rounding rounding(s);
   if (to.pair && !from.pair) {
     s.require(Feature::kBf16);
-    s.emit_lanewise(to, {from, from}, [=](U a, U b, U, U) { return rounding.write(to, rounding.read(from, a)) << to.bits | rounding.write(to, rounding.read(from, b)); });
+    s.emit_lanewise(to, {from, from}, [=](U a, U b, U, U) {
+      return rounding.write(to, rounding.read(from, a)) << to.bits | rounding.write(to, rounding.read(from, b));
+    });
     return;
   }
   s.emit_lanewise(to, {from}, [=, direction = whole.empty() ? ' ' : whole[1]](U a, U, U, U) {
     if (!to.is_float() && !from.is_float() && !rounding.saturate) return a;
     Real x = value_of(from, a, rounding);
-    if (direction != ' ') x = direction == 'n' ? std::nearbyint(x) : direction == 'z' ? std::trunc(x) : direction == 'm' ? std::floor(x) : std::ceil(x);
+    if (direction != ' ')
+      x = direction == 'n'   ? std::nearbyint(x)
+          : direction == 'z' ? std::trunc(x)
+          : direction == 'm' ? std::floor(x)
+                             : std::ceil(x);
     if (!to.is_float()) return saturate(to, x);
     return rounding.write(to, x) | (to.pair ? rounding.write(to, rounding.read(from, a >> from.bits)) << to.bits : 0);
   });
@@ -154,7 +180,9 @@ void classify(Statement& s) {
   const Scalar t = s.take_type();
   s.emit_lanewise(kPredicate, {t}, [=](U a, U, U, U) -> U {
     const double x = t.decode(a);
-    return test == "finite" ? std::isfinite(x) : test == "infinite" ? std::isinf(x) : std::isnan(x) == (test == "notanumber");
+    return test == "finite"     ? std::isfinite(x)
+           : test == "infinite" ? std::isinf(x)
+                                : std::isnan(x) == (test == "notanumber");
   });
 }
 

@@ -22,7 +22,9 @@ bool with_carry(Statement& s, Scalar t, bool carry_out) {
   s.emit([=, carry_in = name.ends_with('c'), subtracts = name.starts_with("sub")](Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
       U a = t.extend(w.get(from[0], lane));
-      if (multiplies) a = static_cast<U>(static_cast<__uint128_t>(widen(a, t)) * widen(t.extend(w.get(from[1], lane)), t) >> (high ? t.bits : 0));
+      if (multiplies)
+        a = static_cast<U>(static_cast<__uint128_t>(widen(a, t)) * widen(t.extend(w.get(from[1], lane)), t) >>
+                           (high ? t.bits : 0));
       const Wide b = Wide{w.get(from[2], lane) & low_bits(t.bits)} + (carry_in ? w.carry >> lane & 1 : 0);
       const Wide sum = Wide{a & low_bits(t.bits)} + (subtracts ? -b : b);
       w.set(to, lane, static_cast<U>(sum));
@@ -37,7 +39,9 @@ void multiply(Statement& s, Scalar t) {
   const Scalar result{t.kind, part == "wide" ? std::min(2 * t.bits, 64) : t.bits};
   const int shift = part == "hi" ? t.bits : 0;
   const bool adds = s.name() == "mad";
-  const auto function = [=](U a, U b, U c, U) { return static_cast<U>(static_cast<__uint128_t>(widen(a, t)) * widen(b, t) >> shift) + (adds ? c : 0); };
+  const auto function = [=](U a, U b, U c, U) {
+    return static_cast<U>(static_cast<__uint128_t>(widen(a, t)) * widen(b, t) >> shift) + (adds ? c : 0);
+  };
   if (adds) {
     s.emit_lanewise(result, {t, t, result}, function);
   } else {
@@ -56,21 +60,25 @@ U extract_field(U a, U position, U length, Scalar t) {
 bool bit_fields(Statement& s, Scalar t) {
   const std::string_view name = s.name();
   if (name == "bfe") {
-    s.emit_lanewise(t, {t, kU32, kU32}, [=](U a, U position, U length, U) { return extract_field(a, position, length, t); });
+    s.emit_lanewise(t, {t, kU32, kU32},
+                    [=](U a, U position, U length, U) { return extract_field(a, position, length, t); });
   } else if (name == "bfi") {
     s.emit_lanewise(t, {t, t, kU32, kU32}, [](U a, U b, U position, U length) {
       const U mask = (position &= 255) >= 64 ? 0 : low_bits(length & 255) << position;
       return (b & ~mask) | (a << position % 64 & mask);
     });
   } else if (name == "shf") {
-    s.emit_lanewise(t, {t, t, kU32}, [left = s.take_any({"l", "r"}) == "l", wraps = s.take_any({"wrap", "clamp"}) == "wrap"](U a, U b, U n, U) {
-      n = wraps ? n & 31 : std::min<U>(n, 32);
-      return left ? (b << 32 | a) << n >> 32 : (b << 32 | a) >> n;
-    });
+    s.emit_lanewise(
+        t, {t, t, kU32},
+        [left = s.take_any({"l", "r"}) == "l", wraps = s.take_any({"wrap", "clamp"}) == "wrap"](U a, U b, U n, U) {
+          n = wraps ? n & 31 : std::min<U>(n, 32);
+          return left ? (b << 32 | a) << n >> 32 : (b << 32 | a) >> n;
+        });
   } else if (name == "lop3") {
     s.emit_lanewise(t, {t, t, t, kU32}, [](U a, U b, U c, U table) {
       U result = 0;
-      for (int i = 0; i < 8; i++) result |= (0 - (table >> i & 1)) & ((i & 4) != 0 ? a : ~a) & ((i & 2) != 0 ? b : ~b) & ((i & 1) != 0 ? c : ~c);
+      for (int i = 0; i < 8; i++)
+        result |= (0 - (table >> i & 1)) & ((i & 4) != 0 ? a : ~a) & ((i & 2) != 0 ? b : ~b) & ((i & 1) != 0 ? c : ~c);
       return result;
     });
   } else if (name == "bfind") {
@@ -120,13 +128,15 @@ constexpr auto kRows = std::to_array<Row>({
 }  // namespace
 
 bool decode_integer(Statement& s) {
-  constexpr auto kOthers = std::to_array<std::string_view>({"addc", "subc", "madc", "mul", "mad", "bfe", "bfi", "shf", "lop3", "bfind"});
+  constexpr auto kOthers =
+      std::to_array<std::string_view>({"addc", "subc", "madc", "mul", "mad", "bfe", "bfi", "shf", "lop3", "bfind"});
   const std::string_view name = s.name();
   const auto* const row = std::ranges::find(kRows, name, &Row::name);
   if (row == kRows.end() && std::ranges::count(kOthers, name) == 0) return false;
   const Scalar t = s.take_type();
   if (t.is_float()) return false;
-  if (const bool carry_out = s.take("cc"); carry_out || name == "addc" || name == "subc" || name == "madc") return with_carry(s, t, carry_out);
+  if (const bool carry_out = s.take("cc"); carry_out || name == "addc" || name == "subc" || name == "madc")
+    return with_carry(s, t, carry_out);
   if (name == "mul" || name == "mad") {
     multiply(s, t);
     return true;

@@ -47,7 +47,8 @@ struct Access {
   size_t count;
   bool ordered;
 
-  Access(Statement& s, size_t operand) : space(s.take_space()), type(s.take_type()), address(s.address(operand)), ordered(take_ordering(s)) {
+  Access(Statement& s, size_t operand)
+      : space(s.take_space()), type(s.take_type()), address(s.address(operand)), ordered(take_ordering(s)) {
     const std::string_view vector = s.take_any({"v2", "v4", "v8"});
     count = vector.empty() ? 1 : vector[1] - '0';
     if (type.kind == 'p' || count * type.total_bits() > 256) s.unknown();
@@ -65,12 +66,17 @@ void load(Statement& s) {
     if (a.ordered) w.note_polling(), std::atomic_thread_fence(std::memory_order_seq_cst);
     for_each_lane(mask, [&](int lane) {
       const bool is_volatile_shared = a.ordered && a.space == Space::kShared;
-      const char* from = w.memory(a.space, a.address.at(w, lane), size * a.count, lane, is_volatile_shared ? RaceDetector::kAtomic : RaceDetector::kRead);
+      const char* from = w.memory(a.space, a.address.at(w, lane), size * a.count, lane,
+                                  is_volatile_shared ? RaceDetector::kAtomic : RaceDetector::kRead);
       for (const Register r : to) {
         if (size == 4 && r.bytes == 4) {
           w.lanes<uint32_t>(r)[lane] = read_as<uint32_t>(from);
         } else {
-          w.set(r, lane, a.type.extend(size == 8 ? read_as<U>(from) : size == 4 ? read_as<uint32_t>(from) : size == 2 ? read_as<uint16_t>(from) : read_as<uint8_t>(from)));
+          w.set(r, lane,
+                a.type.extend(size == 8   ? read_as<U>(from)
+                              : size == 4 ? read_as<uint32_t>(from)
+                              : size == 2 ? read_as<uint16_t>(from)
+                                          : read_as<uint8_t>(from)));
         }
         from += size;
       }
@@ -87,14 +93,18 @@ void store(Statement& s) {
     for_each_lane(mask, [&](int lane) {
       std::array<char, 40> data{};
       for (size_t i = 0; i < a.count; i++) write_as(&data[i * a.size()], w.get(from[i], lane));
-      std::memcpy(w.memory(a.space, a.address.at(w, lane), bytes, lane, a.ordered ? RaceDetector::kAtomic : RaceDetector::kWrite, data.data()), data.data(), bytes);
+      std::memcpy(w.memory(a.space, a.address.at(w, lane), bytes, lane,
+                           a.ordered ? RaceDetector::kAtomic : RaceDetector::kWrite, data.data()),
+                  data.data(), bytes);
     });
   });
 }
 
 U combine(std::string_view op, Scalar t, U old, U b, U c) {
   const bool less = t.kind == 's' ? static_cast<int64_t>(old) < static_cast<int64_t>(b) : old < b;
-  if (op == "add" && t.is_float()) return t.encode(t.decode(old) + t.decode(b)) | (t.pair ? t.encode(t.decode(old >> t.bits) + t.decode(b >> t.bits)) << t.bits : 0);
+  if (op == "add" && t.is_float())
+    return t.encode(t.decode(old) + t.decode(b)) |
+           (t.pair ? t.encode(t.decode(old >> t.bits) + t.decode(b >> t.bits)) << t.bits : 0);
   if (op == "add") return old + b;
   if (op == "min" || op == "max") return less == (op == "min") ? old : b;
   if (op == "and" || op == "or") return op == "and" ? old & b : old | b;
@@ -126,8 +136,13 @@ void atomic(Statement& s) {
     w.note_polling();
     for_each_lane(mask, [&](int lane) {
       char* at = w.memory(a.space, a.address.at(w, lane), a.size(), lane, RaceDetector::kAtomic);
-      const auto update = [&](U old) { return combine(op, a.type, a.type.extend(old), a.type.extend(w.get(b, lane)), w.get(c, lane)); };
-      w.set(to, lane, a.size() == 8 ? update_atomically<U>(at, update) : a.size() == 4 ? update_atomically<uint32_t>(at, update) : update_atomically<uint16_t>(at, update));
+      const auto update = [&](U old) {
+        return combine(op, a.type, a.type.extend(old), a.type.extend(w.get(b, lane)), w.get(c, lane));
+      };
+      w.set(to, lane,
+            a.size() == 8   ? update_atomically<U>(at, update)
+            : a.size() == 4 ? update_atomically<uint32_t>(at, update)
+                            : update_atomically<uint16_t>(at, update));
     });
   });
 }

@@ -27,7 +27,8 @@ void barrier(Statement& s) {
     const uint64_t which = w.get(number, lane);
     w.barrier_threads = w.get(threads, lane);
     if (which >= Block::kBarriers || w.barrier_threads % kWarpSize != 0)
-      w.fault(cu::kIllegalInstruction, lane, "a barrier's number is 0 to 15, and its count of threads a multiple of 32");
+      w.fault(cu::kIllegalInstruction, lane,
+              "a barrier's number is 0 to 15, and its count of threads a multiple of 32");
     if (w.at_barrier == 0) w.barrier_votes = w.barrier_voters = 0;
     w.barrier_votes += std::popcount(mask & (vote.negated ? ~w.predicate(votes) : w.predicate(votes)));
     w.barrier_voters += std::popcount(mask);
@@ -42,13 +43,15 @@ void barrier(Statement& s) {
   s.emit(arrive, Op::kSteering);
   if (mode != "red") return;
   s.emit([op = s.take_any({"popc", "and", "or"}), to = s.destination(0, s.take_type())](Warp& w, Mask mask) {
-    for_each_lane(mask, [&](int lane) { w.set(to, lane, op == "and" ? w.barrier_votes == w.barrier_voters : w.barrier_votes); });
+    for_each_lane(
+        mask, [&](int lane) { w.set(to, lane, op == "and" ? w.barrier_votes == w.barrier_voters : w.barrier_votes); });
   });
 }
 
 MemoryBarrier& barrier_at(Warp& w, uint64_t address, int lane) {
   const auto found = w.block.memory_barriers.find(address % kSharedWindow);
-  if (found == w.block.memory_barriers.end()) w.fault(cu::kLaunchFailed, lane, "this mbarrier was never initialised; run mbarrier.init and a barrier first");
+  if (found == w.block.memory_barriers.end())
+    w.fault(cu::kLaunchFailed, lane, "this mbarrier was never initialised; run mbarrier.init and a barrier first");
   return found->second;
 }
 
@@ -69,7 +72,8 @@ void settle(Block& block, MemoryBarrier& b, bool needed) {
 void wait_on_barrier(Statement& s, bool blocks) {
   const bool by_parity = s.take("parity");
   s.emit(
-      [=, to = s.destination(0, kPredicate), address = s.address(1), phase = s.source(2, by_parity ? kU32 : kU64)](Warp& w, Mask mask) {
+      [=, to = s.destination(0, kPredicate), address = s.address(1), phase = s.source(2, by_parity ? kU32 : kU64)](
+          Warp& w, Mask mask) {
         Mask waiting = 0;
         const MemoryBarrier* acquired = nullptr;
         for_each_lane(mask, [&](int lane) {
@@ -103,12 +107,14 @@ void memory_barrier(Statement& s) {
   } else if (s.take("arrive")) {
     const bool expects = s.take("expect_tx");
     if (expects) s.require(Feature::kBulkCopy);
-    s.emit([=, to = s.destination(0, kU64), address = s.address(1), amount = s.source(s.count() > 2 ? s.operand(2) : Syntax{.bits = 1}, kU32)](Warp& w, Mask mask) {
+    s.emit([=, to = s.destination(0, kU64), address = s.address(1),
+            amount = s.source(s.count() > 2 ? s.operand(2) : Syntax{.bits = 1}, kU32)](Warp& w, Mask mask) {
       for_each_lane(mask, [&](int lane) {
         MemoryBarrier& b = barrier_at(w, address.at(w, lane), lane);
         settle(w.block, b, true);
         const auto count = static_cast<int64_t>(w.get(amount, lane));
-        if ((expects ? 1 : count) > b.pending) w.fault(cu::kLaunchFailed, lane, "more arrivals than this phase of the mbarrier expects");
+        if ((expects ? 1 : count) > b.pending)
+          w.fault(cu::kLaunchFailed, lane, "more arrivals than this phase of the mbarrier expects");
         w.set(to, lane, b.phase);
         b.bytes += expects ? count : 0;
         b.pending -= static_cast<int>(expects ? 1 : count);
@@ -123,10 +129,13 @@ void memory_barrier(Statement& s) {
 
 Copy start_copy(Warp& w, int lane, uint64_t to, uint64_t from, uint32_t bytes, uint32_t source_bytes) {
   if (source_bytes > bytes) w.fault(cu::kIllegalInstruction, lane, "a copy's source is larger than its destination");
-  if (source_bytes != 0 && from % std::min(bytes, 16U) != 0) w.fault(cu::kMisaligned, lane, strf("a misaligned copy of {} bytes from address {:#x}", bytes, from));
+  if (source_bytes != 0 && from % std::min(bytes, 16U) != 0)
+    w.fault(cu::kMisaligned, lane, strf("a misaligned copy of {} bytes from address {:#x}", bytes, from));
   w.memory(Space::kShared, to, bytes, lane, RaceDetector::kCopyStart);
   // The start is aligned; a shortened copy is checked from there in one piece, and at its last byte.
-  const char* source = source_bytes == 0 ? nullptr : w.memory(Space::kGlobal, from, source_bytes == bytes ? bytes : 1, lane, RaceDetector::kRead);
+  const char* source =
+      source_bytes == 0 ? nullptr
+                        : w.memory(Space::kGlobal, from, source_bytes == bytes ? bytes : 1, lane, RaceDetector::kRead);
   if (source_bytes != 0) w.memory(Space::kGlobal, from + source_bytes - 1, 1, lane, RaceDetector::kRead);
   return {static_cast<uint32_t>(to), source, bytes, source_bytes, current_line(w), lane, w.committed_groups[lane]};
 }
@@ -137,8 +146,11 @@ void bulk_copy(Statement& s) {
   s.emit([to = s.address(0), from = s.address(1), size = s.source(2, kU32), signal = s.address(3)](Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
       const auto bytes = static_cast<uint32_t>(w.get(size, lane));
-      if (bytes == 0 || bytes % 16 != 0) w.fault(cu::kIllegalInstruction, lane, strf("a bulk copy of {} bytes, which is not a positive multiple of 16", bytes));
-      barrier_at(w, signal.at(w, lane), lane).copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, bytes));
+      if (bytes == 0 || bytes % 16 != 0)
+        w.fault(cu::kIllegalInstruction, lane,
+                strf("a bulk copy of {} bytes, which is not a positive multiple of 16", bytes));
+      barrier_at(w, signal.at(w, lane), lane)
+          .copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, bytes));
     });
   });
 }
@@ -150,7 +162,8 @@ void asynchronous_copy(Statement& s) {
       if (mode != "wait_group") for_each_lane(mask, [&](int lane) { w.committed_groups[lane]++; });
       if (mode == "commit_group") return;
       std::erase_if(w.copies, [&](const Copy& copy) {
-        const bool due = (mask >> copy.lane & 1) != 0 && w.committed_groups[copy.lane] - copy.group > w.get(newest, copy.lane);
+        const bool due =
+            (mask >> copy.lane & 1) != 0 && w.committed_groups[copy.lane] - copy.group > w.get(newest, copy.lane);
         if (due) w.block.land(copy, w.index);
         return due;
       });
@@ -166,8 +179,11 @@ void asynchronous_copy(Statement& s) {
   s.take_any({"ca", "cg"}), s.take_any({"L2::128B", "L2::256B"});
   const uint64_t bytes = s.operand(2).bits;
   if (bytes != 4 && bytes != 8 && bytes != 16) s.reject("it copies 4, 8 or 16 bytes");
-  s.emit([bytes, to = s.address(0), from = s.address(1), size = s.source(s.count() > (hinted ? 4 : 3) ? 3 : 2, kU32)](Warp& w, Mask mask) {
-    for_each_lane(mask, [&](int lane) { w.copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, w.get(size, lane))); });
+  s.emit([bytes, to = s.address(0), from = s.address(1), size = s.source(s.count() > (hinted ? 4 : 3) ? 3 : 2, kU32)](
+             Warp& w, Mask mask) {
+    for_each_lane(mask, [&](int lane) {
+      w.copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, w.get(size, lane)));
+    });
   });
 }
 
@@ -185,7 +201,9 @@ bool decode_synchronisation(Statement& s) {
     s.require(Feature::kDependentLaunch);
     if (s.take_any({"wait", "launch_dependents"}) == "wait") s.emit([](Warp& w, Mask mask) { w.waited |= mask; });
   } else if (name == "fence" || name == "membar") {
-    while (!s.take_any({"sc", "acq_rel", "cta", "cluster", "gpu", "gl", "sys", "proxy", "async", "shared::cta", "global", "mbarrier_init", "release"}).empty()) {
+    while (!s.take_any({"sc", "acq_rel", "cta", "cluster", "gpu", "gl", "sys", "proxy", "async", "shared::cta",
+                        "global", "mbarrier_init", "release"})
+                .empty()) {
     }
     s.emit([](Warp&, Mask) { std::atomic_thread_fence(std::memory_order_seq_cst); });
   } else if (name == "nanosleep") {

@@ -35,8 +35,10 @@ void write_lanes(Warp& w, Register to, Mask mask, Compute compute) {
 /// The operands' types come from the function's own.
 template <class R, class... In, class F>
 bool emit(Statement& s, F function) {
-  if (s.count() != sizeof...(In) + 1 || s.operand(0).kind == Syntax::kList || s.operand(1).kind == Syntax::kList) return false;
-  if (s.name() == "cvt" && (s.operand(0).reg.bytes != sizeof(R) || ((s.operand(1).reg.bytes != sizeof(In)) || ...))) return false;
+  if (s.count() != sizeof...(In) + 1 || s.operand(0).kind == Syntax::kList || s.operand(1).kind == Syntax::kList)
+    return false;
+  if (s.name() == "cvt" && (s.operand(0).reg.bytes != sizeof(R) || ((s.operand(1).reg.bytes != sizeof(In)) || ...)))
+    return false;
   [&]<size_t... I>(std::index_sequence<I...>) {
     const std::array from = {s.source(I + 1, kTypeOf<In>)...};
     s.emit([function, from, to = s.destination(0, kTypeOf<R>)](Warp& w, Mask mask) {
@@ -50,9 +52,11 @@ bool emit(Statement& s, F function) {
 template <class T, class F>
 bool compare(Statement& s, F test) {
   if (s.count() != 3 || s.operand(0).kind != Syntax::kRegister) return false;
-  s.emit([test, to = s.destination(0, kPredicate), a = s.source(1, kTypeOf<T>), b = s.source(2, kTypeOf<T>)](Warp& w, Mask mask) {
+  s.emit([test, to = s.destination(0, kPredicate), a = s.source(1, kTypeOf<T>), b = s.source(2, kTypeOf<T>)](
+             Warp& w, Mask mask) {
     Mask result = 0;
-    for (int lane = 0; lane < kWarpSize; lane++) result |= (test(in<T>(w, a, lane), in<T>(w, b, lane)) ? 1U : 0U) << lane;
+    for (int lane = 0; lane < kWarpSize; lane++)
+      result |= (test(in<T>(w, a, lane), in<T>(w, b, lane)) ? 1U : 0U) << lane;
     w.predicate(to) = (w.predicate(to) & ~mask) | (result & mask);
   });
   return true;
@@ -89,7 +93,8 @@ bool bits(Statement& s) {
   const std::string_view name = s.name();
   if (name == "mov") return emit<U, U>(s, [](U a) { return a; });
   if (name != "selp" || s.count() != 4) return false;
-  s.emit([to = s.destination(0, kTypeOf<U>), a = s.source(1, kTypeOf<U>), b = s.source(2, kTypeOf<U>), c = s.source(3, kPredicate)](Warp& w, Mask mask) {
+  s.emit([to = s.destination(0, kTypeOf<U>), a = s.source(1, kTypeOf<U>), b = s.source(2, kTypeOf<U>),
+          c = s.source(3, kPredicate)](Warp& w, Mask mask) {
     const Mask chosen = w.predicate(c);
     write_lanes<U>(w, to, mask, [&](int lane) {
       const U keep = U{0} - (chosen >> lane & 1);
@@ -105,14 +110,19 @@ bool integer(Statement& s) {
   constexpr uint32_t kWidth = sizeof(T) * 8;
   const std::string_view name = s.name();
   if (name == "setp") return set_predicate<T>(s);
-  if (name == "shr") return emit<T, T, uint32_t>(s, [](T a, uint32_t n) { return n < kWidth ? a >> n : std::is_signed_v<T> ? a >> (kWidth - 1) : 0; });
+  if (name == "shr")
+    return emit<T, T, uint32_t>(s, [](T a, uint32_t n) {
+      return n < kWidth ? a >> n : std::is_signed_v<T> ? a >> (kWidth - 1) : 0;
+    });
   if (name == "min") return emit<T, T, T>(s, [](T a, T b) { return std::min(a, b); });
   if (name == "max") return emit<T, T, T>(s, [](T a, T b) { return std::max(a, b); });
   if constexpr (std::is_signed_v<T>) {
-    if (name == "mul" && kWidth == 32 && s.take("wide")) return emit<int64_t, int32_t, int32_t>(s, [](int64_t a, int64_t b) { return a * b; });
+    if (name == "mul" && kWidth == 32 && s.take("wide"))
+      return emit<int64_t, int32_t, int32_t>(s, [](int64_t a, int64_t b) { return a * b; });
     return integer<U>(s);
   } else {
-    if (name == "mul" && kWidth == 32 && s.take("wide")) return emit<uint64_t, uint32_t, uint32_t>(s, [](uint64_t a, uint64_t b) { return a * b; });
+    if (name == "mul" && kWidth == 32 && s.take("wide"))
+      return emit<uint64_t, uint32_t, uint32_t>(s, [](uint64_t a, uint64_t b) { return a * b; });
     if (name == "add") return emit<U, U, U>(s, std::plus<>());
     if (name == "sub") return emit<U, U, U>(s, std::minus<>());
     if (name == "and") return emit<U, U, U>(s, std::bit_and<>());
@@ -136,7 +146,8 @@ bool real(Statement& s) {
   if (name == "neg") return emit<T, T>(s, std::negate<>());
   if (name == "abs") return emit<T, T>(s, [](T a) { return std::abs(a); });
   if (name == "fma") return emit<T, T, T, T>(s, [](T a, T b, T c) { return std::fma(a, b, c); });
-  if (name == "max") return emit<T, T, T>(s, [](T a, T b) { return a > b || std::isnan(b) || (a == b && std::signbit(b)) ? a : b; });
+  if (name == "max")
+    return emit<T, T, T>(s, [](T a, T b) { return a > b || std::isnan(b) || (a == b && std::signbit(b)) ? a : b; });
   return bits<Bits<T>>(s);
 }
 
@@ -154,29 +165,38 @@ bool convert(Statement& s, Scalar to) {
   if (to.is_float() || from.is_float()) return false;
   if (to.bits == 64 && from.is('u', 32)) return emit<uint64_t, uint32_t>(s, [](uint32_t a) { return a; });
   if (to.is('u', 32) && from.bits == 64) return emit<uint32_t, uint64_t>(s, [](uint64_t a) { return a; });
-  if ((to.is('u', 16) && from.is('u', 32)) || (to.is('u', 32) && from.is('u', 16))) return emit<uint32_t, uint32_t>(s, [](uint32_t a) { return a & 0xffff; });
+  if ((to.is('u', 16) && from.is('u', 32)) || (to.is('u', 32) && from.is('u', 16)))
+    return emit<uint32_t, uint32_t>(s, [](uint32_t a) { return a & 0xffff; });
   return false;
 }
 
 bool packed_bytes(Statement& s, Scalar type) {
   using U = uint32_t;
-  if (s.name() == "prmt" && s.take("f4e")) return emit<U, U, U, U>(s, [](U a, U b, U c) { return permute(a, b, 0x3210 + c % 4 * 0x1111); });
+  if (s.name() == "prmt" && s.take("f4e"))
+    return emit<U, U, U, U>(s, [](U a, U b, U c) { return permute(a, b, 0x3210 + c % 4 * 0x1111); });
   if (s.name() == "prmt") return emit<U, U, U, U>(s, [](U a, U b, U c) { return permute(a, b, c); });
-  if (s.name() == "shf") return s.take("r") && s.take("wrap") && emit<U, U, U, U>(s, [](U a, U b, U n) { return a >> (n & 31) | b << 1 << (31 - (n & 31)); });
+  if (s.name() == "shf")
+    return s.take("r") && s.take("wrap") &&
+           emit<U, U, U, U>(s, [](U a, U b, U n) { return a >> (n & 31) | b << 1 << (31 - (n & 31)); });
   s.require(Feature::kDp4a);
   const bool a_signed = type.kind == 's';
   if (s.take_type().kind == 's')
     return a_signed ? emit<U, U, U, U>(s, [](U a, U b, U c) { return dot_bytes<int8_t, int8_t>(a, b, c); })
                     : emit<U, U, U, U>(s, [](U a, U b, U c) { return dot_bytes<uint8_t, int8_t>(a, b, c); });
-  return emit<U, U, U, U>(s, [a_signed](U a, U b, U c) { return a_signed ? dot_bytes<int8_t, uint8_t>(a, b, c) : dot_bytes<uint8_t, uint8_t>(a, b, c); });
+  return emit<U, U, U, U>(s, [a_signed](U a, U b, U c) {
+    return a_signed ? dot_bytes<int8_t, uint8_t>(a, b, c) : dot_bytes<uint8_t, uint8_t>(a, b, c);
+  });
 }
 
 }  // namespace
 
 bool decode_vector_arithmetic(Statement& s) {
-  constexpr std::array<std::string_view, 21> kNames = {"add", "sub", "mul", "mad", "fma", "neg", "abs", "min", "max", "and", "or",
-                                                       "xor", "shl", "shr", "mov", "selp", "setp", "cvt", "prmt", "shf", "dp4a"};
-  if (std::ranges::count(kNames, s.name()) == 0 || !s.take_any({"ftz", "sat", "cc", "rz", "rm", "rp", "NaN", "hi", "relu"}).empty()) return false;
+  constexpr std::array<std::string_view, 21> kNames = {"add", "sub",  "mul",  "mad", "fma",  "neg", "abs",
+                                                       "min", "max",  "and",  "or",  "xor",  "shl", "shr",
+                                                       "mov", "selp", "setp", "cvt", "prmt", "shf", "dp4a"};
+  if (std::ranges::count(kNames, s.name()) == 0 ||
+      !s.take_any({"ftz", "sat", "cc", "rz", "rm", "rp", "NaN", "hi", "relu"}).empty())
+    return false;
   const Scalar type = s.take_type();
   if (s.name() == "cvt") return convert(s, type);
   if (!s.take_any({"f16", "bf16"}).empty()) return false;

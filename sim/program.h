@@ -47,7 +47,17 @@ struct Op {
 };
 
 /// Registers that hold a thread's coordinates, in the order of their names in the parser.
-enum class Special : uint8_t { kThread = 0, kBlockSize = 3, kBlock = 6, kGridSize = 9, kLane = 12, kWarp, kLanesBelow, kLanesUpTo, kDynamicShared };
+enum class Special : uint8_t {
+  kThread = 0,
+  kBlockSize = 3,
+  kBlock = 6,
+  kGridSize = 9,
+  kLane = 12,
+  kWarp,
+  kLanesBelow,
+  kLanesUpTo,
+  kDynamicShared
+};
 
 struct Function {
   std::string name;
@@ -67,7 +77,8 @@ struct Function {
 using Allocator = std::function<uint64_t(const std::string& contents)>;
 
 /// Throws a Failure with kInvalidPtx, also for an instruction that the simulator lacks.
-std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header, const Allocator& allocate);
+std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header,
+                                                       const Allocator& allocate);
 
 // Generic addresses of shared and local memory start here. Global ones are far below.
 constexpr uint64_t kSharedWindow = uint64_t{0x7e} << 56;

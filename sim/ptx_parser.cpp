@@ -13,8 +13,8 @@ namespace {
 constexpr size_t kDeepestScope = 64;
 constexpr size_t kMostOps = 1 << 21;
 constexpr auto kSpecialNames = std::to_array<std::string_view>(
-    {"%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y", "%ctaid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z",
-     "%laneid", "%warpid", "%lanemask_lt", "%lanemask_le", "%dynamic_smem_size"});
+    {"%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y", "%ctaid.z", "%nctaid.x",
+     "%nctaid.y", "%nctaid.z", "%laneid", "%warpid", "%lanemask_lt", "%lanemask_le", "%dynamic_smem_size"});
 
 /// What a module declares outside its functions.
 struct Globals {
@@ -31,7 +31,8 @@ struct Variable {
 
 struct Scope {
   std::map<std::string_view, Register> registers;
-  std::map<std::string_view, std::pair<Scalar, uint64_t>> ranges;  ///< %r<100>; its registers are made as they are used.
+  std::map<std::string_view, std::pair<Scalar, uint64_t>>
+      ranges;  ///< %r<100>; its registers are made as they are used.
   std::map<std::string_view, Variable> variables;
   std::map<std::string_view, uint32_t> labels;
   std::vector<std::pair<uint32_t, std::string_view>> branches;
@@ -75,7 +76,9 @@ class EntryParser {
 
   Variable declare(Space space) {
     const Declaration d(in_);
-    uint32_t& used = space == Space::kParameter ? function_.parameter_bytes : space == Space::kShared ? function_.static_shared_bytes : function_.local_bytes;
+    uint32_t& used = space == Space::kParameter ? function_.parameter_bytes
+                     : space == Space::kShared  ? function_.static_shared_bytes
+                                                : function_.local_bytes;
     return scopes_.back().variables[d.name] = {space, d.place(used), d.bytes};
   }
 
@@ -118,7 +121,8 @@ class EntryParser {
 
   void body() {
     block();
-    if (!scopes_.back().branches.empty()) Tokens::reject(strf("unknown label '{}'", printable(scopes_.back().branches[0].second)));
+    if (!scopes_.back().branches.empty())
+      Tokens::reject(strf("unknown label '{}'", printable(scopes_.back().branches[0].second)));
     guard_.reset();
     leave(false);
   }
@@ -127,7 +131,9 @@ class EntryParser {
     if (whole_thread || !return_to_) {
       add({.run = [](Warp& w, Mask mask) { w.exit(mask); }, .flow = Op::kSteering});
     } else {
-      add({.run = [to = *return_to_](Warp& w, Mask mask) { for_each_lane(mask, [&](int lane) { w.jump(lane, w.get(to, lane)); }); }, .flow = Op::kSteering});
+      add({.run = [to = *return_to_](
+                      Warp& w, Mask mask) { for_each_lane(mask, [&](int lane) { w.jump(lane, w.get(to, lane)); }); },
+           .flow = Op::kSteering});
     }
   }
 
@@ -149,7 +155,8 @@ class EntryParser {
 
   void terminated_statement() {
     if (in_.accept("@")) guard_ = atom();
-    if (guard_ && (guard_->kind != Syntax::kRegister || guard_->reg.bytes != 0)) Tokens::reject("a guard must be a predicate");
+    if (guard_ && (guard_->kind != Syntax::kRegister || guard_->reg.bytes != 0))
+      Tokens::reject("a guard must be a predicate");
     const std::string_view word = in_.next();
     const std::string_view name = word.substr(0, word.find('.', 1));
     if (name == ".reg") {
@@ -178,11 +185,13 @@ class EntryParser {
   std::optional<Variable> find_variable(std::string_view name) {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope)
       if (const auto found = scope->variables.find(name); found != scope->variables.end()) return found->second;
-    if (const auto global = globals_.addresses.find(name); global != globals_.addresses.end()) return Variable{Space::kGlobal, global->second, 0};
+    if (const auto global = globals_.addresses.find(name); global != globals_.addresses.end())
+      return Variable{Space::kGlobal, global->second, 0};
     const auto shared = globals_.shared.find(name);
     if (shared == globals_.shared.end()) return std::nullopt;
     const Declaration& d = shared->second;
-    return scopes_.front().variables[name] = {Space::kShared, d.bytes == 0 ? kDynamicSharedBase : d.place(function_.static_shared_bytes), d.bytes};
+    return scopes_.front().variables[name] = {
+               Space::kShared, d.bytes == 0 ? kDynamicSharedBase : d.place(function_.static_shared_bytes), d.bytes};
   }
 
   std::optional<Register> find_register(std::string_view name) {
@@ -190,7 +199,8 @@ class EntryParser {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
       if (const auto found = scope->registers.find(name); found != scope->registers.end()) return found->second;
       const auto range = scope->ranges.find(name.substr(0, digits));
-      if (range != scope->ranges.end() && static_cast<uint64_t>(parse_integer(name.substr(digits)).value_or(-1)) < range->second.second)
+      if (range != scope->ranges.end() &&
+          static_cast<uint64_t>(parse_integer(name.substr(digits)).value_or(-1)) < range->second.second)
         return scope->registers[name] = registers_.fresh(range->second.first.register_bytes());
     }
     const auto* const special = std::ranges::find(kSpecialNames, name);
@@ -204,7 +214,8 @@ class EntryParser {
     const std::string_view name = in_.next();
     if (name == "_") return {.kind = Syntax::kSink};
     if (name == "WARP_SZ") return {.bits = kWarpSize};
-    if (const std::optional<Register> r = find_register(name)) return {.kind = Syntax::kRegister, .reg = *r, .negated = negated};
+    if (const std::optional<Register> r = find_register(name))
+      return {.kind = Syntax::kRegister, .reg = *r, .negated = negated};
     if (const std::optional<Variable> v = find_variable(name)) return {.bits = v->address, .space = v->space};
     Tokens::reject(strf("unknown name '{}'", printable(name)));
   }
@@ -240,12 +251,14 @@ class EntryParser {
   }
 
   void copy_variables(const std::vector<Variable>& to, const std::vector<Variable>& from) {
-    if (!std::ranges::equal(to, from, {}, &Variable::bytes, &Variable::bytes)) Tokens::reject("a call does not match its function");
+    if (!std::ranges::equal(to, from, {}, &Variable::bytes, &Variable::bytes))
+      Tokens::reject("a call does not match its function");
     add({.run = [=](Warp& w, Mask mask) {
       for_each_lane(mask, [&](int lane) {
         for (size_t i = 0; i < to.size(); i++)
           for (uint32_t byte = 0; byte < to[i].bytes; byte++)
-            *w.memory(Space::kLocal, to[i].address + byte, 1, lane, RaceDetector::kWrite) = *w.memory(Space::kLocal, from[i].address + byte, 1, lane, RaceDetector::kRead);
+            *w.memory(Space::kLocal, to[i].address + byte, 1, lane, RaceDetector::kWrite) =
+                *w.memory(Space::kLocal, from[i].address + byte, 1, lane, RaceDetector::kRead);
       });
     }});
   }
@@ -254,10 +267,12 @@ class EntryParser {
   const Callee& callee(std::string_view name) {
     const auto [entry, fresh] = callees_.try_emplace(name);
     Callee& c = entry->second;
-    if (!fresh && !c.complete) Tokens::reject(strf("the simulator does not run recursive calls, as of '{}'", printable(name)));
+    if (!fresh && !c.complete)
+      Tokens::reject(strf("the simulator does not run recursive calls, as of '{}'", printable(name)));
     if (!fresh) return c;
     const auto definition = globals_.functions.find(name);
-    if (definition == globals_.functions.end()) Tokens::reject(strf("the simulator lacks the external function '{}'", printable(name)));
+    if (definition == globals_.functions.end())
+      Tokens::reject(strf("the simulator lacks the external function '{}'", printable(name)));
     const auto saved = std::tuple(in_.position, guard_, line_, return_to_);
     const uint32_t jump = here();
     guard_.reset();
@@ -291,9 +306,10 @@ class EntryParser {
     }
     const Callee& c = callee(name);
     copy_variables(c.parameters, arguments);
-    add({.run = [to = c.return_to, start = c.start](Warp& w, Mask mask) {
-           for_each_lane(mask, [&](int lane) { w.set(to, lane, w.pc + 1), w.jump(lane, start); });
-         },
+    add({.run =
+             [to = c.return_to, start = c.start](Warp& w, Mask mask) {
+               for_each_lane(mask, [&](int lane) { w.set(to, lane, w.pc + 1), w.jump(lane, start); });
+             },
          .flow = Op::kSteering});
     copy_variables(results, results.empty() ? results : c.results);
   }
@@ -317,7 +333,8 @@ void global_variable(Tokens& in, Globals& globals, const Allocator& allocate) {
     if (in.accept("{") || in.accept("}") || in.accept(",")) continue;
     const std::optional<Syntax> value = in.number();
     if (!value) Tokens::reject("the simulator takes only numbers as initial values");
-    const uint64_t bits = value->kind == Syntax::kReal ? d.type.encode(std::bit_cast<double>(value->bits)) : value->bits;
+    const uint64_t bits =
+        value->kind == Syntax::kReal ? d.type.encode(std::bit_cast<double>(value->bits)) : value->bits;
     contents.append(reinterpret_cast<const char*>(&bits), d.type.total_bits() / 8);
   }
   contents.resize(std::max<size_t>({contents.size(), d.bytes, 1}));
@@ -358,7 +375,8 @@ std::vector<size_t> scan_module(Tokens& in, Globals& globals, const Allocator& a
 
 }  // namespace
 
-std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header, const Allocator& allocate) {
+std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header,
+                                                       const Allocator& allocate) {
   Tokens in(text);
   std::map<std::string, Function, std::less<>> functions;
   try {

@@ -12,12 +12,15 @@ namespace {
 
 constexpr uint32_t kLargestVariable = 16 << 20;
 
-bool is_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '$' || c == '%' || c == '.'; }
+bool is_word(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '$' || c == '%' || c == '.';
+}
 
 size_t token_length(std::string_view rest) {
   if (rest[0] == '"') return std::min(rest.find('"', 1), rest.size() - 1) + 1;
   size_t n = 0;
-  while (n < rest.size() && (is_word(rest[n]) || (n > 0 && rest.substr(n).starts_with("::")))) n += rest[n] == ':' ? 2 : 1;
+  while (n < rest.size() && (is_word(rest[n]) || (n > 0 && rest.substr(n).starts_with("::"))))
+    n += rest[n] == ':' ? 2 : 1;
   return std::max<size_t>(n, 1);
 }
 
@@ -57,7 +60,8 @@ void Tokens::expect(std::string_view text) {
 
 uint64_t Tokens::count(uint64_t highest) {
   const std::optional<Syntax> value = number();
-  if (!value || value->kind != Syntax::kInteger || value->bits > highest) reject(strf("expected a whole number up to {}", highest));
+  if (!value || value->kind != Syntax::kInteger || value->bits > highest)
+    reject(strf("expected a whole number up to {}", highest));
   return value->bits;
 }
 
@@ -75,7 +79,10 @@ std::optional<Syntax> Tokens::number() {
   }
   if (word.ends_with('U')) word.remove_suffix(1);
   uint64_t bits = 0;
-  const auto [end, error] = std::from_chars(word.data() + (hex ? 2 : 0), word.data() + word.size(), bits, hex ? 16 : word[0] == '0' ? 8 : 10);
+  const auto [end, error] = std::from_chars(word.data() + (hex ? 2 : 0), word.data() + word.size(), bits,
+                                            hex              ? 16
+                                            : word[0] == '0' ? 8
+                                                             : 10);
   if (error != std::errc() || end != word.data() + word.size()) reject(strf("'{}' is not a number", printable(word)));
   // A float that is written as its bits has the size of its instruction's type, so it can be used as it is.
   return Syntax{.bits = negative ? 0 - bits : bits};

@@ -12,7 +12,9 @@ class Tokens {
   explicit Tokens(std::string_view text);
 
   /// Empty at the end.
-  std::string_view peek(size_t ahead = 0) const { return position + ahead < tokens_.size() ? tokens_[position + ahead].first : ""; }
+  std::string_view peek(size_t ahead = 0) const {
+    return position + ahead < tokens_.size() ? tokens_[position + ahead].first : "";
+  }
   uint32_t line() const { return tokens_.empty() ? 1 : tokens_[std::min(position, tokens_.size() - 1)].second; }
   std::string_view next();
   bool accept(std::string_view text);

@@ -36,7 +36,8 @@ std::string RaceDetector::access(uint32_t offset, uint32_t size, Access next) {
       continue;
     }
     if (word.write.kind == kCopyStart && word.write.time >= start_)
-      return strf("shared byte {} is the target of an unfinished copy, which {} started; wait for the copy first", at * 4, who(word.write));
+      return strf("shared byte {} is the target of an unfinished copy, which {} started; wait for the copy first",
+                  at * 4, who(word.write));
     if (next.kind != kSameValueWrite && races(word.write, next))
       return strf("a race on shared byte {}, which {} wrote; put a barrier between them", at * 4, who(word.write));
     if (next.kind == kRead) {
@@ -45,7 +46,8 @@ std::string RaceDetector::access(uint32_t offset, uint32_t size, Access next) {
       continue;
     }
     for (const Access& read : word.reads)
-      if (races(read, next)) return strf("a race on shared byte {}, which {} read; put a barrier between them", at * 4, who(read));
+      if (races(read, next))
+        return strf("a race on shared byte {}, which {} read; put a barrier between them", at * 4, who(read));
     word.write = next;
   }
   return "";

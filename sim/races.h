@@ -1,8 +1,8 @@
 // Finds races in one block's shared memory.
 //
-// Each word remembers its last write and its last two reads. A clock ticks at every synchronisation, and each warp knows
-// up to which tick it has seen each other warp. Two accesses race unless one thread made both or the later warp has seen
-// the earlier one. Forgetting older reads can hide a race, but never invents one.
+// Each word remembers its last write and its last two reads. A clock ticks at every synchronisation, and each warp
+// knows up to which tick it has seen each other warp. Two accesses race unless one thread made both or the later warp
+// has seen the earlier one. Forgetting older reads can hide a race, but never invents one.
 #pragma once
 
 #include <array>

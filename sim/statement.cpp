@@ -8,7 +8,9 @@
 namespace kgen::sim {
 namespace {
 
-const SmallFloat& small_format(const Scalar& type) { return type.kind == 'h' ? kBfloat : type.kind == 'e' ? kE4m3 : kHalf; }
+const SmallFloat& small_format(const Scalar& type) {
+  return type.kind == 'h' ? kBfloat : type.kind == 'e' ? kE4m3 : kHalf;
+}
 
 }  // namespace
 
@@ -23,13 +25,15 @@ std::optional<Scalar> Scalar::parse(std::string_view word) {
   if (word == "tf32") return Scalar{'t', 32};
   const int64_t bits = parse_integer(word.substr(1)).value_or(0);
   const bool integer = word.find_first_of("bsu") == 0;
-  if ((integer && (bits == 8 || bits == 16)) || ((integer || word[0] == 'f') && (bits == 32 || bits == 64))) return Scalar{word[0], static_cast<int>(bits)};
+  if ((integer && (bits == 8 || bits == 16)) || ((integer || word[0] == 'f') && (bits == 32 || bits == 64)))
+    return Scalar{word[0], static_cast<int>(bits)};
   return std::nullopt;
 }
 
 double Scalar::decode(uint64_t value) const {
   if (bits == 64) return std::bit_cast<double>(value);
-  return bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(value)) : small_format(*this).decode(value & ((1U << bits) - 1));
+  return bits == 32 ? std::bit_cast<float>(static_cast<uint32_t>(value))
+                    : small_format(*this).decode(value & ((1U << bits) - 1));
 }
 
 uint64_t Scalar::encode(double value) const {
@@ -41,7 +45,8 @@ Register RegisterFile::fresh(uint8_t bytes) {
   constexpr uint32_t kLargestFile = 64 << 20;
   const Register r{function_.register_bytes, bytes};
   function_.register_bytes += bytes == 0 ? 8 : bytes * kWarpSize;
-  if (function_.register_bytes > kLargestFile) throw Failure(cu::kInvalidPtx, "the function has more registers than the simulator holds");
+  if (function_.register_bytes > kLargestFile)
+    throw Failure(cu::kInvalidPtx, "the function has more registers than the simulator holds");
   return r;
 }
 
@@ -56,8 +61,13 @@ Register RegisterFile::special(Special which) {
   return known != function_.specials.end() ? known->first : function_.specials.emplace_back(fresh(4), which).first;
 }
 
-Statement::Statement(std::string_view mnemonic, std::vector<Syntax> operands, RegisterFile& registers, const Pair& header)
-    : mnemonic_(mnemonic), name_(mnemonic.substr(0, mnemonic.find('.'))), operands_(std::move(operands)), registers_(registers), header_(header) {
+Statement::Statement(std::string_view mnemonic, std::vector<Syntax> operands, RegisterFile& registers,
+                     const Pair& header)
+    : mnemonic_(mnemonic),
+      name_(mnemonic.substr(0, mnemonic.find('.'))),
+      operands_(std::move(operands)),
+      registers_(registers),
+      header_(header) {
   for (size_t dot = name_.size(); dot < mnemonic.size(); dot += modifiers_.back().size() + 1)
     modifiers_.push_back(mnemonic.substr(dot + 1, mnemonic.find('.', dot + 1) - dot - 1));
 }
@@ -113,8 +123,11 @@ std::vector<Syntax> Statement::list(size_t i, size_t expected) const {
 Register Statement::source(const Syntax& operand, Scalar type, bool wider) {
   const uint8_t bytes = type.register_bytes();
   if (operand.kind == Syntax::kInteger) return registers_.constant(bytes, operand.bits);
-  if (operand.kind == Syntax::kReal) return registers_.constant(bytes, Scalar{type.is_float() ? type.kind : 'f', type.bits}.encode(std::bit_cast<double>(operand.bits)));
-  if (operand.kind != Syntax::kRegister || (operand.reg.bytes != bytes && !(wider && bytes != 0 && operand.reg.bytes > bytes)))
+  if (operand.kind == Syntax::kReal)
+    return registers_.constant(
+        bytes, Scalar{type.is_float() ? type.kind : 'f', type.bits}.encode(std::bit_cast<double>(operand.bits)));
+  if (operand.kind != Syntax::kRegister ||
+      (operand.reg.bytes != bytes && !(wider && bytes != 0 && operand.reg.bytes > bytes)))
     reject("an operand does not fit its type");
   return operand.reg;
 }
@@ -169,13 +182,16 @@ void Statement::emit_lanewise(Scalar result, std::initializer_list<Scalar> input
   });
 }
 
-void Statement::reject(const std::string& why) const { throw Failure(cu::kInvalidPtx, strf("'{}': {}", printable(mnemonic_), why)); }
+void Statement::reject(const std::string& why) const {
+  throw Failure(cu::kInvalidPtx, strf("'{}': {}", printable(mnemonic_), why));
+}
 
 void Statement::unknown() const { reject("the simulator does not know this instruction"); }
 
 void Statement::decode() {
   const std::vector<std::string_view> all = modifiers_;
-  for (const auto family : {decode_vector_arithmetic, decode_move, decode_memory, decode_integer, decode_float, decode_collective, decode_synchronisation}) {
+  for (const auto family : {decode_vector_arithmetic, decode_move, decode_memory, decode_integer, decode_float,
+                            decode_collective, decode_synchronisation}) {
     modifiers_ = all;
     if (!family(*this)) continue;
     if (!modifiers_.empty()) reject(strf("the simulator does not know its modifier .{}", printable(modifiers_[0])));

@@ -38,7 +38,7 @@ struct Syntax {
   Kind kind = kInteger;
   Register reg;
   bool negated = false;
-  uint64_t bits = 0;  ///< An integer, a variable's address, the bits of an f64, or an address's offset.
+  uint64_t bits = 0;              ///< An integer, a variable's address, the bits of an f64, or an address's offset.
   Space space = Space::kGeneric;  ///< Of a variable.
   std::vector<Syntax> items;      ///< Of a list; an address's register, if it has one.
 };
@@ -98,7 +98,8 @@ class Statement {
   void emit(Run run, Op::Flow flow = Op::kPlain) { ops.push_back({.run = std::move(run), .flow = flow}); }
   /// For the lanes in an operand, or for the whole warp.
   void emit_collective(std::optional<size_t> members, Run run);
-  /// A function of up to four operands' bits, applied lane by lane. Simple, and several times slower than a vector loop.
+  /// A function of up to four operands' bits, applied lane by lane. Simple, and several times slower than a vector
+  /// loop.
   using LaneFunction = std::function<uint64_t(uint64_t, uint64_t, uint64_t, uint64_t)>;
   void emit_lanewise(Scalar result, std::initializer_list<Scalar> inputs, LaneFunction function);
 

@@ -10,7 +10,8 @@ namespace kgen::sim {
 namespace {
 
 Size3 coordinates(uint64_t number, const Size3& size) {
-  return {static_cast<uint32_t>(number % size[0]), static_cast<uint32_t>(number / size[0] % size[1]), static_cast<uint32_t>(number / size[0] / size[1])};
+  return {static_cast<uint32_t>(number % size[0]), static_cast<uint32_t>(number / size[0] % size[1]),
+          static_cast<uint32_t>(number / size[0] / size[1])};
 }
 
 uint32_t special_value(Special which, const Warp& warp, int lane) {
@@ -32,7 +33,10 @@ uint32_t special_value(Special which, const Warp& warp, int lane) {
 }  // namespace
 
 Warp::Warp(Block& owner, int number)
-    : block(owner), index(number), registers_(owner.launch.function->register_bytes / 8 + 1), local_(size_t{owner.launch.function->local_bytes} * kWarpSize) {
+    : block(owner),
+      index(number),
+      registers_(owner.launch.function->register_bytes / 8 + 1),
+      local_(size_t{owner.launch.function->local_bytes} * kWarpSize) {
   for (const auto& [r, value] : block.launch.function->constants)
     for (int lane = 0; lane < kWarpSize; lane++) set(r, lane, value);
 }
@@ -52,8 +56,9 @@ void Warp::start() {
 
 void Warp::fault(cu::Result result, int lane, const std::string& what) const {
   const Function& function = *block.launch.function;
-  throw Failure(result, strf("kernel {}, block ({}), thread ({}), PTX line {}: {}", function.name, join(block.position),
-                             join(coordinates(index * kWarpSize + lane, block.launch.block)), function.ops[pc].line, what));
+  throw Failure(result,
+                strf("kernel {}, block ({}), thread ({}), PTX line {}: {}", function.name, join(block.position),
+                     join(coordinates(index * kWarpSize + lane, block.launch.block)), function.ops[pc].line, what));
 }
 
 void Warp::place(Mask lanes, uint32_t at) {
@@ -141,10 +146,14 @@ bool Warp::run(int budget) {
   bool changed = false;
   resting_ = 0;
   uint32_t rejoin = 0;
-  for (Mask active = 0; budget > 0 && (active = select_lanes(rejoin)) != 0;) changed |= run_lanes(active, rejoin, budget);
+  for (Mask active = 0; budget > 0 && (active = select_lanes(rejoin)) != 0;)
+    changed |= run_lanes(active, rejoin, budget);
   if (changed && (steps_ += granted - budget) > block.setting.step_limit) {
     pc = next_[std::countr_zero(live) % kWarpSize] % block.launch.function->ops.size();
-    fault(cu::kTimeout, 0, strf("the warp is still running after {} instructions; if the kernel does end, raise the simulator's option steps", steps_));
+    fault(cu::kTimeout, 0,
+          strf("the warp is still running after {} instructions; if the kernel does end, raise the simulator's option "
+               "steps",
+               steps_));
   }
   return changed;
 }
@@ -152,8 +161,11 @@ bool Warp::run(int budget) {
 std::string Warp::describe_wait() const {
   const int lane = std::countr_zero(live);
   const bool parked = (at_barrier >> lane & 1) != 0;
-  const char* what = parked ? "at a barrier" : (gathering_ >> lane & 1) != 0 ? "for the rest of its warp" : "for a value that never comes";
-  return strf("thread {} waits {} at PTX line {}", index * kWarpSize + lane, what, block.launch.function->ops[next_[lane] - (parked ? 1 : 0)].line);
+  const char* what = parked                          ? "at a barrier"
+                     : (gathering_ >> lane & 1) != 0 ? "for the rest of its warp"
+                                                     : "for a value that never comes";
+  return strf("thread {} waits {} at PTX line {}", index * kWarpSize + lane, what,
+              block.launch.function->ops[next_[lane] - (parked ? 1 : 0)].line);
 }
 
 }  // namespace kgen::sim

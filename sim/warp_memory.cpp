@@ -7,7 +7,8 @@
 
 namespace kgen::sim {
 
-char* Warp::memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind, const void* stored) {
+char* Warp::memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind,
+                   const void* stored) {
   if (space == Space::kGeneric) {
     space = address >= kLocalWindow ? Space::kLocal : address >= kSharedWindow ? Space::kShared : Space::kGlobal;
     address -= space == Space::kLocal ? kLocalWindow : space == Space::kShared ? kSharedWindow : 0;
@@ -19,7 +20,9 @@ char* Warp::memory(Space space, uint64_t address, uint32_t bytes, int lane, Race
   const bool local = space == Space::kLocal;
   const uint64_t size = local ? block.launch.function->local_bytes : block.launch.parameters.size();
   if (bytes > size || address > size - bytes || (!local && kind != RaceDetector::kRead))
-    fault(cu::kIllegalAddress, lane, strf("an out-of-bounds access at byte {} of {} bytes of {}", address, size, local ? "local memory" : "parameters"));
+    fault(cu::kIllegalAddress, lane,
+          strf("an out-of-bounds access at byte {} of {} bytes of {}", address, size,
+               local ? "local memory" : "parameters"));
   return (local ? local_.data() + lane * size : const_cast<char*>(block.launch.parameters.data())) + address;
 }
 
@@ -28,13 +31,17 @@ char* Warp::shared_memory(uint64_t address, uint32_t bytes, int lane, RaceDetect
   if (at < 0) {
     const bool dynamic = address >= kDynamicSharedBase / 2;
     fault(cu::kIllegalAddress, lane,
-          strf("an out-of-bounds access of {} bytes at offset {} of {} bytes of shared memory", bytes, static_cast<int64_t>(address - (dynamic ? kDynamicSharedBase : 0)),
+          strf("an out-of-bounds access of {} bytes at offset {} of {} bytes of shared memory", bytes,
+               static_cast<int64_t>(address - (dynamic ? kDynamicSharedBase : 0)),
                dynamic ? block.launch.dynamic_shared_bytes : block.launch.function->static_shared_bytes));
   }
   char* data = block.shared.data() + at;
   if (!block.setting.checks) return data;
-  if (kind == RaceDetector::kWrite && stored && std::memcmp(stored, data, bytes) == 0) kind = RaceDetector::kSameValueWrite;
-  const std::string wrong = block.races.access(at, bytes, {0, block.launch.function->ops[pc].line, static_cast<uint8_t>(index), static_cast<uint8_t>(lane), 0, kind});
+  if (kind == RaceDetector::kWrite && stored && std::memcmp(stored, data, bytes) == 0)
+    kind = RaceDetector::kSameValueWrite;
+  const std::string wrong = block.races.access(
+      at, bytes,
+      {0, block.launch.function->ops[pc].line, static_cast<uint8_t>(index), static_cast<uint8_t>(lane), 0, kind});
   if (!wrong.empty()) fault(cu::kLaunchFailed, lane, wrong);
   return data;
 }
@@ -45,18 +52,24 @@ char* Warp::global_memory(Space space, uint64_t address, uint32_t bytes, int lan
   const Setting& setting = block.setting;
   const Memory::Allocation* allocation = setting.memory->find(address, bytes);
   if (!allocation)
-    fault(cu::kIllegalAddress, lane, strf("an out-of-bounds {} of {} bytes at {}", writes ? "write" : "read", bytes, setting.memory->locate(address)));
+    fault(cu::kIllegalAddress, lane,
+          strf("an out-of-bounds {} of {} bytes at {}", writes ? "write" : "read", bytes,
+               setting.memory->locate(address)));
   const uint64_t offset = Memory::offset_of(address);
   const bool early = (waited >> lane & 1) == 0;
   if (setting.checks && (writes || early || (space == Space::kNonCoherent && block.launch.dependent))) {
-    if (writes && early) fault(cu::kLaunchFailed, lane, "a write before griddepcontrol.wait, when earlier launches may still use this memory");
+    if (writes && early)
+      fault(cu::kLaunchFailed, lane,
+            "a write before griddepcontrol.wait, when earlier launches may still use this memory");
     for (uint64_t granule = offset / Memory::kGranule; granule * Memory::kGranule < offset + bytes; granule++) {
       const std::atomic_ref writer(allocation->writers.get()[granule]);
       if (writes) {
         writer.store(setting.serial, std::memory_order_relaxed);
-      } else if (const uint32_t serial = writer.load(std::memory_order_relaxed); serial >= setting.first_in_flight && serial < setting.serial) {
+      } else if (const uint32_t serial = writer.load(std::memory_order_relaxed);
+                 serial >= setting.first_in_flight && serial < setting.serial) {
         fault(cu::kLaunchFailed, lane,
-              strf("a read {} of memory that a launch still in flight writes; a const parameter must be complete before the call",
+              strf("a read {} of memory that a launch still in flight writes; a const parameter must be complete "
+                   "before the call",
                    early ? "before griddepcontrol.wait" : "with ld.global.nc"));
       }
     }

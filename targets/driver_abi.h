@@ -1,5 +1,6 @@
-// The part of the CUDA driver API that kgen uses: the runtime calls it and the simulator provides it. It is declared here
-// so that building needs no toolkit; a test holds it against cuda.h. Each symbol is the version that CUDA 11.0 has.
+// The part of the CUDA driver API that kgen uses: the runtime calls it and the simulator provides it. It is declared
+// here so that building needs no toolkit; a test holds it against cuda.h. Each symbol is the version that CUDA 11.0
+// has.
 #pragma once
 
 #include <array>
@@ -19,69 +20,69 @@ using Graph = struct GraphTag*;
 using GraphExec = struct GraphExecTag*;
 
 // X(our name, value, cuda.h's name)
-#define KGEN_DRIVER_RESULTS(X)                                  \
-  X(kSuccess, 0, CUDA_SUCCESS)                                  \
-  X(kInvalidValue, 1, CUDA_ERROR_INVALID_VALUE)                 \
-  X(kOutOfMemory, 2, CUDA_ERROR_OUT_OF_MEMORY)                  \
-  X(kNotInitialized, 3, CUDA_ERROR_NOT_INITIALIZED)             \
-  X(kNoDevice, 100, CUDA_ERROR_NO_DEVICE)                       \
-  X(kInvalidDevice, 101, CUDA_ERROR_INVALID_DEVICE)             \
-  X(kInvalidImage, 200, CUDA_ERROR_INVALID_IMAGE)               \
-  X(kInvalidContext, 201, CUDA_ERROR_INVALID_CONTEXT)           \
-  X(kNoBinary, 209, CUDA_ERROR_NO_BINARY_FOR_GPU)               \
-  X(kEccFailure, 214, CUDA_ERROR_ECC_UNCORRECTABLE)             \
-  X(kInvalidPtx, 218, CUDA_ERROR_INVALID_PTX)                   \
-  X(kJitMissing, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND)        \
-  X(kPtxTooNew, 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)        \
-  X(kJitDisabled, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)     \
-  X(kInvalidHandle, 400, CUDA_ERROR_INVALID_HANDLE)             \
-  X(kIllegalState, 401, CUDA_ERROR_ILLEGAL_STATE)               \
-  X(kNotFound, 500, CUDA_ERROR_NOT_FOUND)                       \
-  X(kNotReady, 600, CUDA_ERROR_NOT_READY)                       \
-  X(kIllegalAddress, 700, CUDA_ERROR_ILLEGAL_ADDRESS)           \
-  X(kOutOfResources, 701, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)   \
-  X(kTimeout, 702, CUDA_ERROR_LAUNCH_TIMEOUT)                   \
-  X(kAssert, 710, CUDA_ERROR_ASSERT)                            \
-  X(kStackError, 714, CUDA_ERROR_HARDWARE_STACK_ERROR)          \
-  X(kIllegalInstruction, 715, CUDA_ERROR_ILLEGAL_INSTRUCTION)   \
-  X(kMisaligned, 716, CUDA_ERROR_MISALIGNED_ADDRESS)            \
-  X(kLaunchFailed, 719, CUDA_ERROR_LAUNCH_FAILED)               \
-  X(kNotSupported, 801, CUDA_ERROR_NOT_SUPPORTED)               \
-  X(kDriverMismatch, 803, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)    \
-  X(kCompatMismatch, 804, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) \
-  X(kCaptureUnsupported, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) \
-  X(kCaptureInvalidated, 901, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) \
-  X(kCaptureUnmatched, 903, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED) \
-  X(kCaptureUnjoined, 904, CUDA_ERROR_STREAM_CAPTURE_UNJOINED)  \
-  X(kCaptureIsolation, 905, CUDA_ERROR_STREAM_CAPTURE_ISOLATION) \
-  X(kCaptureImplicit, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)  \
-  X(kCapturedEvent, 907, CUDA_ERROR_CAPTURED_EVENT)             \
+#define KGEN_DRIVER_RESULTS(X)                                        \
+  X(kSuccess, 0, CUDA_SUCCESS)                                        \
+  X(kInvalidValue, 1, CUDA_ERROR_INVALID_VALUE)                       \
+  X(kOutOfMemory, 2, CUDA_ERROR_OUT_OF_MEMORY)                        \
+  X(kNotInitialized, 3, CUDA_ERROR_NOT_INITIALIZED)                   \
+  X(kNoDevice, 100, CUDA_ERROR_NO_DEVICE)                             \
+  X(kInvalidDevice, 101, CUDA_ERROR_INVALID_DEVICE)                   \
+  X(kInvalidImage, 200, CUDA_ERROR_INVALID_IMAGE)                     \
+  X(kInvalidContext, 201, CUDA_ERROR_INVALID_CONTEXT)                 \
+  X(kNoBinary, 209, CUDA_ERROR_NO_BINARY_FOR_GPU)                     \
+  X(kEccFailure, 214, CUDA_ERROR_ECC_UNCORRECTABLE)                   \
+  X(kInvalidPtx, 218, CUDA_ERROR_INVALID_PTX)                         \
+  X(kJitMissing, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND)              \
+  X(kPtxTooNew, 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)              \
+  X(kJitDisabled, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)           \
+  X(kInvalidHandle, 400, CUDA_ERROR_INVALID_HANDLE)                   \
+  X(kIllegalState, 401, CUDA_ERROR_ILLEGAL_STATE)                     \
+  X(kNotFound, 500, CUDA_ERROR_NOT_FOUND)                             \
+  X(kNotReady, 600, CUDA_ERROR_NOT_READY)                             \
+  X(kIllegalAddress, 700, CUDA_ERROR_ILLEGAL_ADDRESS)                 \
+  X(kOutOfResources, 701, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)         \
+  X(kTimeout, 702, CUDA_ERROR_LAUNCH_TIMEOUT)                         \
+  X(kAssert, 710, CUDA_ERROR_ASSERT)                                  \
+  X(kStackError, 714, CUDA_ERROR_HARDWARE_STACK_ERROR)                \
+  X(kIllegalInstruction, 715, CUDA_ERROR_ILLEGAL_INSTRUCTION)         \
+  X(kMisaligned, 716, CUDA_ERROR_MISALIGNED_ADDRESS)                  \
+  X(kLaunchFailed, 719, CUDA_ERROR_LAUNCH_FAILED)                     \
+  X(kNotSupported, 801, CUDA_ERROR_NOT_SUPPORTED)                     \
+  X(kDriverMismatch, 803, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)          \
+  X(kCompatMismatch, 804, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE)  \
+  X(kCaptureUnsupported, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)  \
+  X(kCaptureInvalidated, 901, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)  \
+  X(kCaptureUnmatched, 903, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED)      \
+  X(kCaptureUnjoined, 904, CUDA_ERROR_STREAM_CAPTURE_UNJOINED)        \
+  X(kCaptureIsolation, 905, CUDA_ERROR_STREAM_CAPTURE_ISOLATION)      \
+  X(kCaptureImplicit, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)        \
+  X(kCapturedEvent, 907, CUDA_ERROR_CAPTURED_EVENT)                   \
   X(kCaptureWrongThread, 908, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD) \
   X(kUnknown, 999, CUDA_ERROR_UNKNOWN)
 
-#define KGEN_DRIVER_CONSTANTS(X)                                                    \
-  X(kMaxThreadsPerBlock, 1, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)              \
-  X(kMaxBlockX, 2, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)                             \
-  X(kMaxGridX, 5, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)                               \
-  X(kSharedPerBlock, 8, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)            \
-  X(kWarpLanes, 10, CU_DEVICE_ATTRIBUTE_WARP_SIZE)                                  \
-  X(kSmCount, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                         \
-  X(kL2Bytes, 38, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)                                \
-  X(kCapabilityMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)             \
-  X(kCapabilityMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)             \
-  X(kSharedPerSm, 81, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)     \
+#define KGEN_DRIVER_CONSTANTS(X)                                                     \
+  X(kMaxThreadsPerBlock, 1, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)               \
+  X(kMaxBlockX, 2, CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)                              \
+  X(kMaxGridX, 5, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)                                \
+  X(kSharedPerBlock, 8, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)             \
+  X(kWarpLanes, 10, CU_DEVICE_ATTRIBUTE_WARP_SIZE)                                   \
+  X(kSmCount, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                          \
+  X(kL2Bytes, 38, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)                                 \
+  X(kCapabilityMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)              \
+  X(kCapabilityMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)              \
+  X(kSharedPerSm, 81, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)      \
   X(kSharedPerBlockOptIn, 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) \
-  X(kFunctionMaxThreads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                \
-  X(kFunctionStaticShared, 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)                  \
-  X(kFunctionMaxDynamicShared, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)  \
-  X(kFunctionCarveout, 9, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)       \
-  X(kJitErrorLog, 5, CU_JIT_ERROR_LOG_BUFFER)                                       \
-  X(kJitErrorLogSize, 6, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)                        \
-  X(kStreamNonBlocking, 1, CU_STREAM_NON_BLOCKING)                                  \
-  X(kEventNoTiming, 2, CU_EVENT_DISABLE_TIMING)                                     \
-  X(kCaptureGlobal, 0, CU_STREAM_CAPTURE_MODE_GLOBAL)                               \
-  X(kCaptureThreadLocal, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)                    \
-  X(kCaptureRelaxed, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                             \
+  X(kFunctionMaxThreads, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                 \
+  X(kFunctionStaticShared, 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)                   \
+  X(kFunctionMaxDynamicShared, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)   \
+  X(kFunctionCarveout, 9, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)        \
+  X(kJitErrorLog, 5, CU_JIT_ERROR_LOG_BUFFER)                                        \
+  X(kJitErrorLogSize, 6, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)                         \
+  X(kStreamNonBlocking, 1, CU_STREAM_NON_BLOCKING)                                   \
+  X(kEventNoTiming, 2, CU_EVENT_DISABLE_TIMING)                                      \
+  X(kCaptureGlobal, 0, CU_STREAM_CAPTURE_MODE_GLOBAL)                                \
+  X(kCaptureThreadLocal, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)                     \
+  X(kCaptureRelaxed, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                              \
   X(kDependentLaunch, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
 
 #define KGEN_DEFINE_CONSTANT(name, value, cuda_name) constexpr int name = value;
@@ -91,7 +92,8 @@ KGEN_DRIVER_CONSTANTS(KGEN_DEFINE_CONSTANT)
 
 /// After one of these the context is gone, and every later call fails.
 constexpr bool is_sticky(Result r) {
-  return r == kIllegalAddress || r == kTimeout || r == kAssert || r == kEccFailure || (r >= kStackError && r <= kLaunchFailed);
+  return r == kIllegalAddress || r == kTimeout || r == kAssert || r == kEccFailure ||
+         (r >= kStackError && r <= kLaunchFailed);
 }
 
 struct LaunchAttribute {

@@ -68,9 +68,10 @@ bool ptx_version_exists(Version ptx) {
 Version parse_ptx_version(std::string_view text) {
   const std::optional<Version> version = Version::parse(text);
   if (version && ptx_version_exists(*version)) return *version;
-  refuse("there is no PTX version '{}'. Use 5.0, 6.0 to 6.5, 7.0 to 7.8, 8.0 to 8.8 or 9.0 to {}, or leave "
-         "--ptx-version out for the lowest that works",
-         printable(text), kReleases.back().ptx.text());
+  refuse(
+      "there is no PTX version '{}'. Use 5.0, 6.0 to 6.5, 7.0 to 7.8, 8.0 to 8.8 or 9.0 to {}, or leave "
+      "--ptx-version out for the lowest that works",
+      printable(text), kReleases.back().ptx.text());
 }
 
 const Release& parse_driver(std::string_view text) {

@@ -1,5 +1,5 @@
-// Portable attention in one pass, with an online softmax. A warp owns one head of one query. It scores 32 keys at a time,
-// one in each lane, then adds their values with the lanes spread over the head.
+// Portable attention in one pass, with an online softmax. A warp owns one head of one query. It scores 32 keys at a
+// time, one in each lane, then adds their values with the lanes spread over the head.
 #include <cmath>
 
 #include "compiler/math.h"
@@ -24,7 +24,8 @@ class Attention {
         type_(register_type(op_.type)),
         size_(op_.shape.back()),
         width_(c.vector(size_, 4)),
-        vectors_(static_cast<int>(ceil_div(std::clamp<int64_t>(c.bound(size_), 1, kLargestSlab), int64_t{kWarpSize} * width_))) {}
+        vectors_(static_cast<int>(
+            ceil_div(std::clamp<int64_t>(c.bound(size_), 1, kLargestSlab), int64_t{kWarpSize} * width_))) {}
 
   void build() {
     const int slab = vectors_ * width_ * kWarpSize;
@@ -52,7 +53,8 @@ class Attention {
       const Values key = k_.read(op_.operands[kK], {key_row, column}, width, type_);
       for (int i = 0; i < width; i++) sum = fma(q[i], key[i], sum);
     });
-    return sum * (op_.operands[kScale] == kAbsent ? inverse_root(k_, k_.dim(size_).to(type_)) : k_.setting(op_.operands[kScale], type_, 0));
+    return sum * (op_.operands[kScale] == kAbsent ? inverse_root(k_, k_.dim(size_).to(type_))
+                                                  : k_.setting(op_.operands[kScale], type_, 0));
   }
 
   void for_each_vector(const Value& first, const std::function<void(int, const Value&)>& body) {
@@ -77,7 +79,8 @@ class Attention {
       const Sequences::Slot slot = sequences.slot_of(keys.sequence, min(position, keys.end - 1));
       const Value seen = (position < keys.end) & slot.valid;
       const Value key_row = slot.row * groups + group;
-      const Value logit = k_.guarded(seen, Value::of(type_, -HUGE_VAL), 1, [&] { return Values{score(row, key_row)}; })[0];
+      const Value logit =
+          k_.guarded(seen, Value::of(type_, -HUGE_VAL), 1, [&] { return Values{score(row, key_row)}; })[0];
 
       const Value new_top = max(top, across_lanes(k_, logit, [](const Value& a, const Value& b) { return max(a, b); }));
       const Value shift = select(new_top == -HUGE_VAL, 0, new_top);
@@ -121,7 +124,8 @@ class Attention {
 }  // namespace
 
 void schedule_attention(const Case& c, const Group& group) {
-  for (const Case& variant : c.by_alignment({c.kernel()[group.anchors[0]].shape.back()})) Attention(variant, group).build();
+  for (const Case& variant : c.by_alignment({c.kernel()[group.anchors[0]].shape.back()}))
+    Attention(variant, group).build();
 }
 
 }  // namespace kgen

@@ -23,7 +23,8 @@ void write_block(Frame& k, BlockWriter& writer, NodeId to, const Index& to_at, N
   if (k.node(from).type == k.node(to).type) {
     writer.copy(target, k.address(from, from_at, 1));
   } else {
-    writer.write(target, [&](const Value& i) { return k.read(from, {from_at.row, from_at.column + i}).to(Type::kF32); });
+    writer.write(target,
+                 [&](const Value& i) { return k.read(from, {from_at.row, from_at.column + i}).to(Type::kF32); });
   }
 }
 
@@ -72,7 +73,8 @@ void store_rows(const Case& c, NodeId id) {
     k.when((slot < k.dim(capacity)) & !is_superseded(k, slots, token, slot), [&] {
       k.loop(k.thread() / lanes * width, k.dim(product(row)), k.threads() / lanes * width, [&](const Value& position) {
         const Index within = k.index_of(row, position);
-        const Index from{token.to(k.dim(rows_of(store.shape)).type()) * k.dim(rows_of(row)) + within.row, within.column};
+        const Index from{token.to(k.dim(rows_of(store.shape)).type()) * k.dim(rows_of(row)) + within.row,
+                         within.column};
         const Index to{slot * k.dim(rows_of(row)) + within.row, within.column};
         if (writer) {
           write_block(k, *writer, cache, to, rows, from);
@@ -122,7 +124,8 @@ void schedule_copy(const Case& c, const Expr& to, const Expr& from, const Expr& 
   k.await_previous();
   k.launch(for_each_item(k, count, count.number().value_or(kUnbounded), 1, [&](const Value& item) {
     const auto at = [&](const Expr& base) {
-      return Address{Space::kGlobal, k.argument(base, Type::kU64, ThreadParameter::kPointer) + item.to(Type::kU64) * size, size};
+      return Address{Space::kGlobal,
+                     k.argument(base, Type::kU64, ThreadParameter::kPointer) + item.to(Type::kU64) * size, size};
     };
     store_elements(k, {}, type, at(to), load_elements(k, type, at(from), 1));
   }));

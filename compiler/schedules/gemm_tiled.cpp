@@ -13,14 +13,18 @@ constexpr int kThreads = (kTile / kEach) * (kTile / kEach);
 /// kDepth lines of kTile elements. The padding spreads a transposing store over the banks.
 class SharedTile {
  public:
-  SharedTile(Frame& k, Type type) : k_(k), type_(type), size_(is_wide(type) ? 8 : 4), base_(k.shared(int64_t{kDepth} * kPitch * size_)) {}
+  SharedTile(Frame& k, Type type)
+      : k_(k), type_(type), size_(is_wide(type) ? 8 : 4), base_(k.shared(int64_t{kDepth} * kPitch * size_)) {}
 
-  void put(const Value& line, const Value& column, const Value& element) { k_.store(Space::kShared, address(line, column), {element}); }
+  void put(const Value& line, const Value& column, const Value& element) {
+    k_.store(Space::kShared, address(line, column), {element});
+  }
 
   Values get(const Value& line, const Value& column) {
     Values all;
     for (int i = 0; i < kEach; i += 16 / size_)
-      for (const Value& element : k_.load(Space::kShared, type_, address(line, column + i), 16 / size_)) all.push_back(element);
+      for (const Value& element : k_.load(Space::kShared, type_, address(line, column + i), 16 / size_))
+        all.push_back(element);
     return all;
   }
 
@@ -35,20 +39,23 @@ class SharedTile {
 };
 
 /// kEach elements along a row, with zeros past either edge.
-Values read_padded(Frame& k, Type type, const Index& at, const Dim& rows, const Dim& columns, const std::function<Values(const Index&, int)>& read) {
+Values read_padded(Frame& k, Type type, const Index& at, const Dim& rows, const Dim& columns,
+                   const std::function<Values(const Index&, int)>& read) {
   const int width = k.facts().vector(columns, kEach);
   Values all;
   for (int i = 0; i < kEach; i += width) {
     const Index piece{at.row, at.column + i};
     const Value inside = (piece.row < k.dim(rows)) & (piece.column < k.dim(columns));
-    for (const Value& element : k.guarded(inside, Value::of(type, 0), width, [&] { return read(piece, width); })) all.push_back(element);
+    for (const Value& element : k.guarded(inside, Value::of(type, 0), width, [&] { return read(piece, width); }))
+      all.push_back(element);
   }
   return all;
 }
 
 class TiledGemm {
  public:
-  TiledGemm(const Case& c, const Products& p) : k_(c, "gemm", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_, p.type) {
+  TiledGemm(const Case& c, const Products& p)
+      : k_(c, "gemm", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_, p.type) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p.type);
   }
 
@@ -77,7 +84,8 @@ class TiledGemm {
         const Values w = read_padded(k_, p_.type, {output + row, depth + line}, outputs_, p_.depth, read);
         for (int i = 0; i < kEach; i++) weights_[m].put(line + i, row, w[i]);
       } else {
-        const Values w = read_padded(k_, p_.type, {depth + own_row() / kEach, output + own_column()}, p_.depth, outputs_, read);
+        const Values w =
+            read_padded(k_, p_.type, {depth + own_row() / kEach, output + own_column()}, p_.depth, outputs_, read);
         for (int i = 0; i < kEach; i++) weights_[m].put(own_row() / kEach, own_column() + i, w[i]);
       }
     }
@@ -89,7 +97,8 @@ class TiledGemm {
   void tile(const Value& token, const Value& output) {
     Var squares = k_.variable(Value::of(p_.type, 0));
     std::vector<Vars> sums;
-    for (size_t m = 0; m < weights_.size(); m++) sums.push_back(k_.variables(size_t{kEach} * kEach, Value::of(p_.type, 0)));
+    for (size_t m = 0; m < weights_.size(); m++)
+      sums.push_back(k_.variables(size_t{kEach} * kEach, Value::of(p_.type, 0)));
     k_.loop(0, k_.dim(p_.depth), kDepth, [&](const Value& depth) {
       stage(token, output, depth, squares);
       k_.run("barrier");
@@ -107,13 +116,16 @@ class TiledGemm {
     const int width = k_.facts().vector(outputs_, kEach);
     for (int i = 0; i < kEach; i++) {
       // The threads that staged a token's row are in the same warp as those that own its sums.
-      const Value scale = p_.norm ? k_.shuffle("from", factor, (own_row() + i) * (kDepth / kEach) % kWarpSize) : Value();
+      const Value scale =
+          p_.norm ? k_.shuffle("from", factor, (own_row() + i) * (kDepth / kEach) % kWarpSize) : Value();
       for (int j = 0; j < kEach; j += width) {
         std::vector<Values> results(sums.size());
         for (size_t m = 0; m < sums.size(); m++)
-          for (int n = j; n < j + width; n++) results[m].push_back(p_.norm ? sums[m][i * kEach + n] * scale : sums[m][i * kEach + n].get());
+          for (int n = j; n < j + width; n++)
+            results[m].push_back(p_.norm ? sums[m][i * kEach + n] * scale : sums[m][i * kEach + n].get());
         const Index at{token + own_row() + i, output + own_column() + j};
-        k_.when((at.row < k_.dim(p_.tokens)) & (at.column < k_.dim(outputs_)), [&] { k_.finish(p_.step[0], at, results); });
+        k_.when((at.row < k_.dim(p_.tokens)) & (at.column < k_.dim(outputs_)),
+                [&] { k_.finish(p_.step[0], at, results); });
       }
     }
   }

@@ -1,6 +1,6 @@
-// The GEMV for up to eight tokens over block weights, on the 8-bit tensor cores: 16 rows of weights are the A operand and
-// the tokens are the columns of B. A warp quantises a unit of the input's columns into its own registers, multiplies it
-// with every tile of rows that the block owns, and moves on by one unit for each warp.
+// The GEMV for up to eight tokens over block weights, on the 8-bit tensor cores: 16 rows of weights are the A operand
+// and the tokens are the columns of B. A warp quantises a unit of the input's columns into its own registers,
+// multiplies it with every tile of rows that the block owns, and moves on by one unit for each warp.
 //
 // In all fragments a lane is a row or a token (lane / 4) and a quarter (lane % 4).
 #include "compiler/block_reader.h"
@@ -22,21 +22,27 @@ struct Tiles {
   int stage_columns() const { return unit * warps; }
   /// An odd number of 16-byte units, so that the eight rows of a fragment lie in different banks.
   int pitch(const Matrix& m) const { return static_cast<int>(round_up(row_bytes(m, stage_columns()) + 16, 32)) + 16; }
-  int64_t own_shared_bytes(const Products& p) const { return warps * (std::ssize(p.matrices) * tiles * kTileBytes + int64_t{kGemvTokens} * 4); }
+  int64_t own_shared_bytes(const Products& p) const {
+    return warps * (std::ssize(p.matrices) * tiles * kTileBytes + int64_t{kGemvTokens} * 4);
+  }
 };
 
 /// One unit of the input as B fragments.
 struct Input {
-  Values words;                             ///< One for each 16 columns.
+  Values words;                              ///< One for each 16 columns.
   std::vector<std::array<Value, 2>> scales;  ///< For each group, of the two tokens whose sums this lane holds.
-  Values own_scales;                        ///< For each group, of the token that this lane read.
+  Values own_scales;                         ///< For each group, of the token that this lane read.
 };
 
 class MmaGemv {
  public:
   MmaGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring)
-      : k_(c, "gemv_mma", (t.warps + (ring ? 1 : 0)) * kWarpSize), p_(p), t_(t), depth_(static_cast<int>(p.depth.factor)),
-        sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)), squares_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
+      : k_(c, "gemv_mma", (t.warps + (ring ? 1 : 0)) * kWarpSize),
+        p_(p),
+        t_(t),
+        depth_(static_cast<int>(p.depth.factor)),
+        sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)),
+        squares_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
     if (ring) ring_.emplace(k_, *ring);
     k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
   }
@@ -57,9 +63,12 @@ class MmaGemv {
   /// Rows past the end of the run repeat its last.
   Address weights(size_t m, const Value& row, const Value& column) {
     return k_.address(p_.matrices[m].weight, {runs_[m].first + min(row, runs_[m].count - 1), Value::u32(0)}, 1)
-        .plus(column / t_.stage_columns() * row_bytes(p_.matrices[m], t_.stage_columns()), row_bytes(p_.matrices[m], t_.stage_columns()));
+        .plus(column / t_.stage_columns() * row_bytes(p_.matrices[m], t_.stage_columns()),
+              row_bytes(p_.matrices[m], t_.stage_columns()));
   }
-  Value sums_at(size_t m, const Value& row, const Value& warp) const { return ((row / kRows + m * t_.tiles) * t_.warps + warp) * kTileBytes + sums_; }
+  Value sums_at(size_t m, const Value& row, const Value& warp) const {
+    return ((row / kRows + m * t_.tiles) * t_.warps + warp) * kTileBytes + sums_;
+  }
 
   void produce() {
     k_.loop(0, depth_, t_.stage_columns(), [&](const Value& column) {
@@ -67,7 +76,8 @@ class MmaGemv {
         const TypeInfo& type = info(p_.matrices[m].type);
         const Value bytes = min(depth_ - column, t_.stage_columns()) / type.block * type.bytes;
         k_.loop(0, runs_[m].count, kRows, [&](const Value& row) {
-          fill_covering(*ring_, k_.lane() * t_.pitch(p_.matrices[m]), weights(m, row + k_.lane(), column), select(row + k_.lane() < runs_[m].count, bytes, 0));
+          fill_covering(*ring_, k_.lane() * t_.pitch(p_.matrices[m]), weights(m, row + k_.lane(), column),
+                        select(row + k_.lane() < runs_[m].count, bytes, 0));
         });
       }
     });
@@ -96,7 +106,8 @@ class MmaGemv {
     const Value token = min(k_.lane() / 4, p_.token_count(k_) - 1);
     Values all;
     for (int first = 0; first < t_.unit; first += 16)
-      for (const Value& element : p_.read_input(k_, {token, column + quarter() * 4 + first}, 4, squares)) all.push_back(element);
+      for (const Value& element : p_.read_input(k_, {token, column + quarter() * 4 + first}, 4, squares))
+        all.push_back(element);
     Input x;
     for (auto first = all.begin(); first != all.end(); first += kGroup / 4) {
       const Quantised q = quantise(k_, {first, first + kGroup / 4}, 4);
@@ -112,7 +123,8 @@ class MmaGemv {
     Values totals(round_up(t_.unit / group, 8) / 4, k_.real(Type::kF32, 0));
     for (int g = 0; g < t_.unit / group; g++) {
       Value total = Value::i32(0);
-      for (int w = g * group / 16; w < (g + 1) * group / 16; w++) total = k_.op("dp4a.s8", {0xffffffff, x.words[w], total});
+      for (int w = g * group / 16; w < (g + 1) * group / 16; w++)
+        total = k_.op("dp4a.s8", {0xffffffff, x.words[w], total});
       const Value scaled = across_lanes(k_, total, add, 4).to(Type::kF32) * x.own_scales[g * group / kGroup];
       totals[g / 4] = select(quarter() == g % 4, scaled, totals[g / 4]);
     }
@@ -145,15 +157,19 @@ class MmaGemv {
     }
     Values sums(4, Value::f32(0));
     for (size_t i = 0; format.has_minimum() && i < totals.size(); i += 2) {
-      const auto minimum = [&](size_t h, size_t j) { return j < affines[h].size() ? affines[h][j].minimum : k_.real(Type::kF32, 0); };
-      sums = add_precise_product({minimum(0, i), minimum(1, i), minimum(0, i + 1), minimum(1, i + 1)}, {totals[i], totals[i + 1]}, sums);
+      const auto minimum = [&](size_t h, size_t j) {
+        return j < affines[h].size() ? affines[h][j].minimum : k_.real(Type::kF32, 0);
+      };
+      sums = add_precise_product({minimum(0, i), minimum(1, i), minimum(0, i + 1), minimum(1, i + 1)},
+                                 {totals[i], totals[i + 1]}, sums);
     }
     for (int g = 0; g < groups; g++) {
       const Values dots = group_product(type, rows, x, g * format.group);
       for (size_t h = 0; h < 2; h++) {
         const Value scale = k_.shuffle("from", affines[h][g / 4].scale, (k_.lane() & ~3) + g % 4);
         for (size_t j = 0; j < 2; j++)
-          sums[2 * h + j] = fma(dots[2 * h + j].to(Type::kF32) * x.scales[g * format.group / kGroup][j], scale, sums[2 * h + j]);
+          sums[2 * h + j] =
+              fma(dots[2 * h + j].to(Type::kF32) * x.scales[g * format.group / kGroup][j], scale, sums[2 * h + j]);
       }
     }
     return sums;
@@ -166,7 +182,8 @@ class MmaGemv {
       for (const Address& row : rows) {
         const Value levels = BlockReader(k_, type, row, quarter() * 4, 4).levels(first, 4)[0];
         // Takes the zero from each byte, with no borrow between them.
-        operands.push_back(format.zero() == 0 ? levels : (levels + (0x80 - format.zero()) * int64_t{0x01010101}) ^ 0x80808080);
+        operands.push_back(format.zero() == 0 ? levels
+                                              : (levels + (0x80 - format.zero()) * int64_t{0x01010101}) ^ 0x80808080);
       }
     }
     for (int first = offset; first < offset + format.group; first += 16) operands.push_back(x.words[first / 16]);
@@ -184,7 +201,8 @@ class MmaGemv {
         const auto row = [&](int half) {
           const Value line = k_.lane() / 4 + half * 8;
           const Address source = weights(m, first + line, column);
-          return (stage ? covered(*stage + line * t_.pitch(matrix), source) : source).plus(offset / format.size() * format.bytes(), row_bytes(matrix, t_.unit));
+          return (stage ? covered(*stage + line * t_.pitch(matrix), source) : source)
+              .plus(offset / format.size() * format.bytes(), row_bytes(matrix, t_.unit));
         };
         sums = unit_product(matrix.type, {row(0), row(1)}, x, totals);
       };
@@ -194,7 +212,8 @@ class MmaGemv {
         use(std::nullopt);
       }
       const Value at = sums_at(m, first, k_.warp()) + k_.lane() * 16;
-      const Values earlier = k_.guarded(column != 0, Value::f32(0), 4, [&] { return k_.load(Space::kShared, Type::kF32, at, 4); });
+      const Values earlier =
+          k_.guarded(column != 0, Value::f32(0), 4, [&] { return k_.load(Space::kShared, Type::kF32, at, 4); });
       for (size_t i = 0; i < 4; i++) sums[i] = earlier[i] + select(live, sums[i], 0);
       k_.store(Space::kShared, at, sums);
     });
@@ -202,25 +221,29 @@ class MmaGemv {
 
   Value sum_over_warps(const Value& address, int stride) {
     Value sum = k_.load(Space::kShared, Type::kF32, address);
-    for (int warp = 1; warp < t_.warps; warp++) sum = sum + k_.load(Space::kShared, Type::kF32, address + warp * stride);
+    for (int warp = 1; warp < t_.warps; warp++)
+      sum = sum + k_.load(Space::kShared, Type::kF32, address + warp * stride);
     return sum;
   }
 
   void finish() {
     p_.for_each_group([&](const Group& group, size_t first) {
-      k_.loop(k_.thread(), ceil_div(runs_[first].count, kRows) * (kRows * kGemvTokens), t_.warps * kWarpSize, [&](const Value& item) {
-        const Value row = item / (kRows * kGemvTokens) * kRows + item % kRows;
-        const Value token = item / kRows % kGemvTokens;
-        const Value in_fragment = (row % 8 * 4 + token / 2) * 4 + row / 8 % 2 * 2 + token % 2;
-        k_.when((row < runs_[first].count) & (token < p_.token_count(k_)), [&] {
-          std::vector<Values> results;
-          for (size_t m = first; m < first + group.anchors.size(); m++) {
-            const Value sum = sum_over_warps(sums_at(m, row, 0) + in_fragment * 4, kTileBytes);
-            results.push_back({p_.norm ? sum * p_.norm_factor(k_, sum_over_warps(token * 4 + squares_, kGemvTokens * 4)) : sum});
-          }
-          k_.finish(group, {token, runs_[first].first + row}, results);
-        });
-      });
+      k_.loop(
+          k_.thread(), ceil_div(runs_[first].count, kRows) * (kRows * kGemvTokens), t_.warps * kWarpSize,
+          [&](const Value& item) {
+            const Value row = item / (kRows * kGemvTokens) * kRows + item % kRows;
+            const Value token = item / kRows % kGemvTokens;
+            const Value in_fragment = (row % 8 * 4 + token / 2) * 4 + row / 8 % 2 * 2 + token % 2;
+            k_.when((row < runs_[first].count) & (token < p_.token_count(k_)), [&] {
+              std::vector<Values> results;
+              for (size_t m = first; m < first + group.anchors.size(); m++) {
+                const Value sum = sum_over_warps(sums_at(m, row, 0) + in_fragment * 4, kTileBytes);
+                results.push_back(
+                    {p_.norm ? sum * p_.norm_factor(k_, sum_over_warps(token * 4 + squares_, kGemvTokens * 4)) : sum});
+              }
+              k_.finish(group, {token, runs_[first].first + row}, results);
+            });
+          });
     });
   }
 
@@ -236,7 +259,9 @@ class MmaGemv {
 }  // namespace
 
 bool gemv_mma(const Case& c, const Products& p, bool ring) {
-  if (!c.has(Feature::kWideMma) || !std::ranges::all_of(p.matrices, [](const Matrix& m) { return is_block(m.type) && m.fast; })) return false;
+  if (!c.has(Feature::kWideMma) ||
+      !std::ranges::all_of(p.matrices, [](const Matrix& m) { return is_block(m.type) && m.fast; }))
+    return false;
   Tiles t{.unit = power_of_two_in(p.depth.factor, 256)};
   t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.factor / t.unit));
   t.tiles = std::max(c.choose("mma.tiles", 8) / static_cast<int>(p.matrices.size()), 1);

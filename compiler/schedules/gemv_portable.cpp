@@ -12,7 +12,12 @@ class Sums {
  public:
   /// A thread has `each` outputs. `teams` neighbouring lanes have different ones, and all other threads share them.
   Sums(Frame& k, const Products& p, int each, int teams)
-      : k_(k), p_(p), tokens_(p.most_tokens(k.facts())), each_(each), teams_(teams), size_(is_wide(p.type) ? 8 : 4),
+      : k_(k),
+        p_(p),
+        tokens_(p.most_tokens(k.facts())),
+        each_(each),
+        teams_(teams),
+        size_(is_wide(p.type) ? 8 : 4),
         sums_(k.variables(p.matrices.size() * tokens_ * each, Value::of(p.type, 0))),
         squares_(k.variables(tokens_, Value::of(p.type, 0))) {}
 
@@ -31,7 +36,9 @@ class Sums {
     if (p_.norm) all.insert(all.end(), squares_.begin(), squares_.end());
     const int warps = k_.threads() / kWarpSize;
     const int base = k_.shared(std::ssize(all) * teams_ * warps * size_);
-    const auto slot = [&](const Value& index, const Value& team, const Value& warp) { return ((index * teams_ + team) * warps + warp) * size_ + base; };
+    const auto slot = [&](const Value& index, const Value& team, const Value& warp) {
+      return ((index * teams_ + team) * warps + warp) * size_ + base;
+    };
     for (Value& sum : all) sum = across_lanes(k_, sum, add, kWarpSize, teams_);
     k_.when(k_.lane() < teams_, [&] {
       for (size_t i = 0; i < all.size(); i++) k_.store(Space::kShared, slot(i, k_.lane(), k_.warp()), {all[i]});
@@ -44,7 +51,8 @@ class Sums {
       const Value output = item % outputs;
       const auto total = [&](const Value& index) {
         Value sum = Value::of(p_.type, 0);
-        for (int warp = 0; warp < warps; warp++) sum = sum + k_.load(Space::kShared, p_.type, slot(index, output / each_, warp));
+        for (int warp = 0; warp < warps; warp++)
+          sum = sum + k_.load(Space::kShared, p_.type, slot(index, output / each_, warp));
         return sum;
       };
       k_.when((token < p_.token_count(k_)) & (first_output + output < k_.dim(p_.matrices[0].outputs)), [&] {
@@ -85,17 +93,21 @@ void for_each_run(Frame& k, const Products& p, int outputs, const std::function<
 void gemv_rows(const Case& c, const Products& p) {
   const int width = c.vector(p.depth, is_wide(p.type) ? 2 : 8);
   const int rows = outputs_that_fit(c, p, 4, 32);
-  Frame k(c, "gemv_rows", static_cast<int>(std::clamp<int64_t>(ceil_div(c.bound(p.depth), int64_t{width} * kWarpSize), 1, 4)) * kWarpSize);
+  Frame k(
+      c, "gemv_rows",
+      static_cast<int>(std::clamp<int64_t>(ceil_div(c.bound(p.depth), int64_t{width} * kWarpSize), 1, 4)) * kWarpSize);
   for_each_run(k, p, rows, [&](const Value& first) {
     Sums sums(k, p, rows, 1);
     k.loop(k.thread() * width, k.dim(p.depth), k.threads() * width, [&](const Value& column) {
       std::vector<Values> weights;
       for (const Matrix& matrix : p.matrices)
-        for (int r = 0; r < rows; r++) weights.push_back(k.read(matrix.weight, {min(first + r, k.dim(matrix.outputs) - 1), column}, width, p.type));
+        for (int r = 0; r < rows; r++)
+          weights.push_back(k.read(matrix.weight, {min(first + r, k.dim(matrix.outputs) - 1), column}, width, p.type));
       for (int token = 0; token < sums.tokens(); token++) {
         const Values x = sums.read_input(token, column, width);
         for (size_t w = 0; w < weights.size(); w++)
-          for (int i = 0; i < width; i++) sums.add_product(w / rows, token, static_cast<int>(w % rows), x[i], weights[w][i]);
+          for (int i = 0; i < width; i++)
+            sums.add_product(w / rows, token, static_cast<int>(w % rows), x[i], weights[w][i]);
       }
     });
     sums.finish(first);
@@ -103,7 +115,8 @@ void gemv_rows(const Case& c, const Products& p) {
 }
 
 void gemv_columns(const Case& c, const Products& p) {
-  constexpr int kStrip = 32;  // Columns of a block: narrow, so that there are enough blocks, but whole sectors of memory.
+  constexpr int kStrip =
+      32;  // Columns of a block: narrow, so that there are enough blocks, but whole sectors of memory.
   const Dim& outputs = p.matrices[0].outputs;
   const int width = c.vector(outputs, outputs_that_fit(c, p, 8, 32));
   const int teams = std::min(kStrip / width, 8);

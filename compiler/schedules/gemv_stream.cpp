@@ -19,7 +19,7 @@ struct Tiles {
   int slices;  ///< Threads that span a row.
   int team_warps;
   int teams;
-  int most_rows;  ///< Of one matrix in one block.
+  int most_rows;               ///< Of one matrix in one block.
   std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
 
   int warps() const { return team_warps * teams; }
@@ -60,8 +60,12 @@ using RowProduct = std::function<Value(const Address& row)>;
 class StreamGemv {
  public:
   StreamGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring)
-      : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize), p_(p), t_(t), depth_(static_cast<int>(p.depth.factor)),
-        partials_(k_.shared(kPartialBytes)), squares_(k_.shared(int64_t{kWarpSize} * 4)) {
+      : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
+        p_(p),
+        t_(t),
+        depth_(static_cast<int>(p.depth.factor)),
+        partials_(k_.shared(kPartialBytes)),
+        squares_(k_.shared(int64_t{kWarpSize} * 4)) {
     if (t.blocks) levels_ = k_.shared(depth_), scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
     if (ring) ring_.emplace(k_, *ring);
     k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
@@ -84,17 +88,22 @@ class StreamGemv {
 
  private:
   int stage_rows(size_t m) const { return t_.rows_each[m] * t_.teams; }
-  Address row_address(size_t m, const Value& row) { return k_.address(p_.matrices[m].weight, {runs_[m].first + row, Value::u32(0)}, 1); }
+  Address row_address(size_t m, const Value& row) {
+    return k_.address(p_.matrices[m].weight, {runs_[m].first + row, Value::u32(0)}, 1);
+  }
   Value team_thread() { return k_.thread() % (t_.team_warps * kWarpSize); }
   /// Threads past the end of the row repeat its last slice, and their sums are dropped.
   Value is_active() { return t_.slices % kWarpSize == 0 ? Value(true) : team_thread() < t_.slices; }
   Value slice() { return select(is_active(), team_thread(), t_.slices - 1); }
-  Value partial(size_t m, const Value& row, const Value& warp) const { return ((row + m * t_.most_rows) * t_.team_warps + warp) * 4 + partials_; }
+  Value partial(size_t m, const Value& row, const Value& warp) const {
+    return ((row + m * t_.most_rows) * t_.team_warps + warp) * 4 + partials_;
+  }
 
   void produce() {
     for (size_t m = 0; ring_ && m < runs_.size(); m++) {
       k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& row) {
-        fill_covering(*ring_, 0, row_address(m, row), min(runs_[m].count - row, stage_rows(m)) * row_bytes(p_.matrices[m], depth_));
+        fill_covering(*ring_, 0, row_address(m, row),
+                      min(runs_[m].count - row, stage_rows(m)) * row_bytes(p_.matrices[m], depth_));
       });
     }
   }
@@ -108,7 +117,8 @@ class StreamGemv {
       k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + squares_, {sum}); });
     }
     if (t_.blocks) sync_consumers(k_, t_.warps());
-    for (size_t m = 0; m < runs_.size(); m++) multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
+    for (size_t m = 0; m < runs_.size(); m++)
+      multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
     sync_consumers(k_, t_.warps());
     finish();
   }
@@ -120,8 +130,12 @@ class StreamGemv {
     const int lanes = kGroup / 4 / vectors;
     const int items = depth_ / kGroup * lanes;
     const auto group_of = [&](int first) { return (k_.thread() + first) / lanes; };
-    const auto column_of = [&](int first, int v) { return group_of(first) * kGroup + (k_.thread() % lanes + v * lanes) * 4; };
-    const auto is_live = [&](int first) { return first + threads <= items ? Value(true) : k_.thread() + first < items; };
+    const auto column_of = [&](int first, int v) {
+      return group_of(first) * kGroup + (k_.thread() % lanes + v * lanes) * 4;
+    };
+    const auto is_live = [&](int first) {
+      return first + threads <= items ? Value(true) : k_.thread() + first < items;
+    };
     const int batch = threads * (k_.threads() <= 320 ? 4 : 2);
     for (int start = 0; start < items; start += batch) {
       std::vector<Values> loaded;
@@ -129,7 +143,8 @@ class StreamGemv {
         loaded.push_back(k_.guarded(is_live(first), Value::f32(0), size_t{4} * vectors, [&] {
           Values x;
           for (int v = 0; v < vectors; v++)
-            for (const Value& element : p_.read_input(k_, {Value::u32(0), column_of(first, v)}, 4, squares)) x.push_back(element);
+            for (const Value& element : p_.read_input(k_, {Value::u32(0), column_of(first, v)}, 4, squares))
+              x.push_back(element);
           return x;
         }));
       }
@@ -137,7 +152,8 @@ class StreamGemv {
         const Quantised q = quantise(k_, loaded[(first - start) / threads], lanes);
         k_.when(is_live(first), [&] {
           for (int v = 0; v < vectors; v++) k_.store(Space::kShared, column_of(first, v) + levels_, {q.words[v]});
-          k_.when(k_.thread() % lanes == 0, [&] { k_.store(Space::kShared, group_of(first) * 4 + scales_, {q.scale}); });
+          k_.when(k_.thread() % lanes == 0,
+                  [&] { k_.store(Space::kShared, group_of(first) * 4 + scales_, {q.scale}); });
         });
       }
     }
@@ -149,7 +165,8 @@ class StreamGemv {
     const int vector = dense_vector(p_);
     Values x;
     for (int i = 0; i < t_.slice; i += vector)
-      for (const Value& element : p_.read_input(k_, {Value::u32(0), slice() * vector + i * t_.slices}, vector, squares)) x.push_back(element);
+      for (const Value& element : p_.read_input(k_, {Value::u32(0), slice() * vector + i * t_.slices}, vector, squares))
+        x.push_back(element);
     return x;
   }
 
@@ -191,7 +208,8 @@ class StreamGemv {
       std::vector<BlockReader::Affine> affines;
       if (!spread) affines = reader.affines(0, static_cast<int>(spans.size()));
       Value sum = Value::f32(0);
-      for (size_t i = 0; i < spans.size(); i++) sum = add_group(reader, spans[i], spread ? reader.affines(spans[i].offset)[0] : affines[i], sum);
+      for (size_t i = 0; i < spans.size(); i++)
+        sum = add_group(reader, spans[i], spread ? reader.affines(spans[i].offset)[0] : affines[i], sum);
       return sum;
     };
   }
@@ -201,7 +219,8 @@ class StreamGemv {
     Value dot = x.total * -format.zero();
     for (int first = 0; first < format.group; first += kPiece) {
       const Values levels = reader.levels(x.offset + first, kPiece);
-      for (int i = 0; i < kPiece / 4; i++) dot = k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i], x.words[first / 4 + i], dot});
+      for (int i = 0; i < kPiece / 4; i++)
+        dot = k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i], x.words[first / 4 + i], dot});
     }
     const Value scaled = fma(affine.scale, dot.to(Type::kF32) * x.scale, sum);
     return format.has_minimum() ? fma(affine.minimum, -x.scale * x.total.to(Type::kF32), scaled) : scaled;
@@ -215,7 +234,8 @@ class StreamGemv {
       Values sums(each);
       const auto use = [&](const Address& stage) {
         for (int r = 0; r < each; r++)
-          sums[r] = select(is_active(), product(stage.plus(min(own + r, runs_[m].count - first - 1) * pitch, pitch)), 0);
+          sums[r] =
+              select(is_active(), product(stage.plus(min(own + r, runs_[m].count - first - 1) * pitch, pitch)), 0);
       };
       if (ring_) {
         ring_->drain([&](const Value& stage) { use(covered(stage, row_address(m, first))); });
@@ -267,9 +287,11 @@ bool gemv_stream(const Case& c, const Products& p, bool ring) {
     int64_t stage = 0;
     for (size_t m = 0; m < p.matrices.size(); m++) {
       const int pitch = row_bytes(p.matrices[m], p.depth.factor);
-      stage = std::max(stage, round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
+      stage = std::max(stage,
+                       round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
     }
-    plan = plan_ring(c, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage), 1, tiles->warps());
+    plan = plan_ring(c, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage), 1,
+                     tiles->warps());
     if (!plan) return false;
   }
   StreamGemv(c, p, *tiles, plan).build();

@@ -45,7 +45,8 @@ Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
   }
   for (const Group& group : step)
     for (const NodeId anchor : group.anchors)
-      matrices.push_back({kernel[anchor].operands[1], kernel.operand(anchor, 1).type, kernel[anchor].shape.back(), kernel[anchor].chosen()});
+      matrices.push_back({kernel[anchor].operands[1], kernel.operand(anchor, 1).type, kernel[anchor].shape.back(),
+                          kernel[anchor].chosen()});
 }
 
 Values Products::read_input(Frame& k, const Index& at, int count, Var& squares) const {

@@ -29,7 +29,8 @@ Layout choose_layout(const Case& c, const Group& group, const Shape& shape) {
   const int64_t columns = c.bound(shape.back());
   if (columns == kUnbounded) return {width, 256, 0};
   const int values = c.choose("rows.values", c.bound(rows_of(shape)) <= kFewRows ? 1 : 16);
-  const auto wanted = static_cast<uint64_t>(std::clamp<int64_t>(ceil_div(columns, std::max(values, width)), 1, kMaxBlockThreads));
+  const auto wanted =
+      static_cast<uint64_t>(std::clamp<int64_t>(ceil_div(columns, std::max(values, width)), 1, kMaxBlockThreads));
   const auto team = static_cast<int>(std::bit_ceil(wanted));
   const int64_t vectors = std::max<int64_t>(ceil_div(columns, int64_t{team} * width), 1);
   const bool wide = is_wide(register_type(c.kernel()[group.anchors[0]].type));
@@ -43,14 +44,21 @@ class Row {
   using Visit = std::function<void(const Value& column, const Values& elements)>;
 
   Row(Frame& k, const Layout& layout, NodeId x, const Value& row, const Value& begin, const Value& end, Type type)
-      : k_(k), layout_(layout), x_(x), type_(type), row_(row), first_(begin + k.thread() % layout.team * layout.width), end_(end) {
+      : k_(k),
+        layout_(layout),
+        x_(x),
+        type_(type),
+        row_(row),
+        first_(begin + k.thread() % layout.team * layout.width),
+        end_(end) {
     for (int v = 0; v < layout.vectors; v++)
       held_.push_back(k.guarded(holds(v), Value::of(type, 0), layout.width, [&] { return load(column(v)); }));
   }
 
   void for_each(const Visit& visit) {
     for (int v = 0; v < layout_.vectors; v++) k_.when(holds(v), [&] { visit(column(v), held_[v]); });
-    if (layout_.vectors == 0) k_.unrolled_loop(first_, end_, step(), kUnroll, [&](const Value& at) { visit(at, load(at)); });
+    if (layout_.vectors == 0)
+      k_.unrolled_loop(first_, end_, step(), kUnroll, [&](const Value& at) { visit(at, load(at)); });
   }
 
   /// Replaces each element from now on.
@@ -89,7 +97,9 @@ class Row {
   std::function<Value(const Value&)> transform_;
 };
 
-Type element_type(const Frame& k, const Node& op) { return register_type(op.op == Op::kArgmax ? k.node(op.operands[0]).type : op.type); }
+Type element_type(const Frame& k, const Node& op) {
+  return register_type(op.op == Op::kArgmax ? k.node(op.operands[0]).type : op.type);
+}
 
 Reducer reducer_of(const Frame& k, const Node& op) {
   const Type type = element_type(k, op);
@@ -131,30 +141,31 @@ void whole_rows(const Case& c, const Group& group) {
   const Value rows = k.dim(rows_of(shape));
   k.release_next();
   k.await_previous();
-  k.launch(k.for_each_block(ceil_div(Expr(rows_of(shape)), per_block), ceil_div(c.bound(rows_of(shape)), per_block), [&](const Value& block) {
-    // A team past the last row repeats it, since its shuffles are shared with the rest of the warp.
-    const Value wanted = block.to(rows.type()) * per_block + (per_block == 1 ? 0 : k.thread() / layout.team);
-    const Value live = per_block == 1 ? Value(true) : wanted < rows;
-    const Value index = select(live, wanted, rows - 1);
-    Row row(k, layout, op.operands[0], index, Value::u32(0), k.dim(shape.back()), element_type(k, op));
-    if (op.op != Op::kRmsnorm && op.op != Op::kSoftmax) {
-      const Values state = row.reduce(reducer_of(k, op));
-      k.when(live & (k.thread() % layout.team == 0), [&] { finish_reduction(k, group, index, state); });
-      return;
-    }
-    const Type type = register_type(op.type);
-    const Value factor = op.op == Op::kRmsnorm ? norm_factor(k, op, row) : softmax_factor(k, type, row);
-    k.when(live, [&] {
-      row.for_each([&](const Value& column, Values elements) {
-        for (Value& x : elements) x = x * factor;
-        if (op.op == Op::kRmsnorm && op.operands[1] != kAbsent) {
-          const Values gamma = k.read(op.operands[1], {Value::u32(0), column}, layout.width, type);
-          for (int i = 0; i < layout.width; i++) elements[i] = elements[i] * gamma[i];
+  k.launch(k.for_each_block(
+      ceil_div(Expr(rows_of(shape)), per_block), ceil_div(c.bound(rows_of(shape)), per_block), [&](const Value& block) {
+        // A team past the last row repeats it, since its shuffles are shared with the rest of the warp.
+        const Value wanted = block.to(rows.type()) * per_block + (per_block == 1 ? 0 : k.thread() / layout.team);
+        const Value live = per_block == 1 ? Value(true) : wanted < rows;
+        const Value index = select(live, wanted, rows - 1);
+        Row row(k, layout, op.operands[0], index, Value::u32(0), k.dim(shape.back()), element_type(k, op));
+        if (op.op != Op::kRmsnorm && op.op != Op::kSoftmax) {
+          const Values state = row.reduce(reducer_of(k, op));
+          k.when(live & (k.thread() % layout.team == 0), [&] { finish_reduction(k, group, index, state); });
+          return;
         }
-        k.finish(group, {index, column}, {elements});
-      });
-    });
-  }));
+        const Type type = register_type(op.type);
+        const Value factor = op.op == Op::kRmsnorm ? norm_factor(k, op, row) : softmax_factor(k, type, row);
+        k.when(live, [&] {
+          row.for_each([&](const Value& column, Values elements) {
+            for (Value& x : elements) x = x * factor;
+            if (op.op == Op::kRmsnorm && op.operands[1] != kAbsent) {
+              const Values gamma = k.read(op.operands[1], {Value::u32(0), column}, layout.width, type);
+              for (int i = 0; i < layout.width; i++) elements[i] = elements[i] * gamma[i];
+            }
+            k.finish(group, {index, column}, {elements});
+          });
+        });
+      }));
 }
 
 void rows_in_parts(const Case& c, const Group& group) {
@@ -187,7 +198,8 @@ void rows_in_parts(const Case& c, const Group& group) {
   k.release_next();
   k.await_previous();
   Values state = reducer.identity;
-  for (size_t i = 0; i < state.size(); i++) state[i] = k.load(Space::kGlobal, state[i].type(), state_at(k, k.block() * kParts + k.thread(), i));
+  for (size_t i = 0; i < state.size(); i++)
+    state[i] = k.load(Space::kGlobal, state[i].type(), state_at(k, k.block() * kParts + k.thread(), i));
   state = reduce_across(k, reducer, state, kParts);
   k.when(k.thread() == 0, [&] { finish_reduction(k, group, k.block(), state); });
   k.launch(rows_of(shape));
@@ -201,7 +213,9 @@ void schedule_rows(const Case& c, const Group& group) {
   const Shape& shape = c.kernel()[op.operands[0]].shape;
   const bool divisible = op.op != Op::kRmsnorm && op.op != Op::kSoftmax && c.choose("portable", 0) == 0;
   for (const Case& variant : c.by_alignment({shape.back()})) {
-    const Case few_and_long = variant.where(divisible ? 1 : 0).between(rows_of(shape), 1, kFewRows).between(shape.back(), kLongRow, kUnbounded);
+    const Case few_and_long = variant.where(divisible ? 1 : 0)
+                                  .between(rows_of(shape), 1, kFewRows)
+                                  .between(shape.back(), kLongRow, kUnbounded);
     const Case others = variant.where(negation(few_and_long.when()));
     if (few_and_long.possible()) rows_in_parts(few_and_long, group);
     if (others.possible()) whole_rows(others, group);

@@ -16,8 +16,8 @@ const Parameter* parameter_of(const Case& c, const Matrix& matrix) {
 
 bool can_stream(const Case& c, const Products& p) {
   constexpr int64_t kLongestRow = 1 << 20;
-  return p.linear && p.type == Type::kF32 && p.depth.is_fixed() && p.depth.factor > 0 && p.depth.factor <= kLongestRow &&
-         std::ranges::all_of(p.matrices, [&](const Matrix& m) {
+  return p.linear && p.type == Type::kF32 && p.depth.is_fixed() && p.depth.factor > 0 &&
+         p.depth.factor <= kLongestRow && std::ranges::all_of(p.matrices, [&](const Matrix& m) {
            const Parameter* parameter = parameter_of(c, m);
            return parameter && !parameter->strided;
          });
@@ -25,7 +25,8 @@ bool can_stream(const Case& c, const Products& p) {
 
 bool can_use_ring(const Case& c, const Products& p) {
   return std::ranges::all_of(p.matrices, [&](const Matrix& m) {
-    return parameter_of(c, m)->role == Parameter::kConst && c.vector(m.outputs * Dim(row_bytes(m, p.depth.factor)), kCopyUnit) == kCopyUnit;
+    return parameter_of(c, m)->role == Parameter::kConst &&
+           c.vector(m.outputs * Dim(row_bytes(m, p.depth.factor)), kCopyUnit) == kCopyUnit;
   });
 }
 
@@ -66,7 +67,8 @@ void fill_covering(Ring& ring, const Value& offset, const Address& source, const
 }
 
 Address covered(const Value& stage, const Address& source) {
-  return {Space::kShared, source.alignment >= kCopyUnit ? stage : stage + source.value.to(Type::kU32) % kCopyUnit, source.alignment};
+  return {Space::kShared, source.alignment >= kCopyUnit ? stage : stage + source.value.to(Type::kU32) % kCopyUnit,
+          source.alignment};
 }
 
 void sync_consumers(Frame& k, int warps) { k.run("barrier.group", {1, warps * kWarpSize}); }
@@ -80,12 +82,14 @@ Quantised quantise(Frame& k, const Values& x, int lanes) {
     poison = fma(element, 0, poison);
   }
   // As integers, so that a NaN wins.
-  const Value bits = across_lanes(k, (top + poison).as(Type::kU32), [](const Value& a, const Value& b) { return max(a, b); }, lanes);
+  const Value bits =
+      across_lanes(k, (top + poison).as(Type::kU32), [](const Value& a, const Value& b) { return max(a, b); }, lanes);
   Quantised result{{}, bits.as(Type::kF32) * (1.0 / 127)};
   const Value inverse = reciprocal(k, result.scale);
   // Adding 1.5 × 2^23 rounds to an integer and leaves it in the low byte.
   const auto pair = [&](size_t i) {
-    return k.op("permute", {fma(x[i], inverse, 0x1.8p23).as(Type::kU32), fma(x[i + 1], inverse, 0x1.8p23).as(Type::kU32), 0x40});
+    return k.op("permute",
+                {fma(x[i], inverse, 0x1.8p23).as(Type::kU32), fma(x[i + 1], inverse, 0x1.8p23).as(Type::kU32), 0x40});
   };
   for (size_t i = 0; i < x.size(); i += 4) result.words.push_back(k.op("permute", {pair(i), pair(i + 2), 0x5410}));
   return result;

@@ -1,5 +1,6 @@
-// What the tuned GEMVs share. One block on each SM owns a run of rows of every matrix, and streams it through a ring that
-// starts to fill before the previous launch has finished. Two such blocks fit an SM, so the next launch does the same.
+// What the tuned GEMVs share. One block on each SM owns a run of rows of every matrix, and streams it through a ring
+// that starts to fill before the previous launch has finished. Two such blocks fit an SM, so the next launch does the
+// same.
 #pragma once
 
 #include "compiler/ring.h"

@@ -55,9 +55,33 @@ KGEN_API kgen_status kgen_release(void* handle);
 /* ---- Devices ---- */
 
 typedef enum kgen_type {
-  KGEN_F32, KGEN_F16, KGEN_BF16, KGEN_F64, KGEN_F8E4M3, KGEN_I1, KGEN_I8, KGEN_I16, KGEN_I32, KGEN_I64, KGEN_U8, KGEN_U16,
-  KGEN_U32, KGEN_U64, KGEN_Q4_0, KGEN_Q4_1, KGEN_Q5_0, KGEN_Q5_1, KGEN_Q8_0, KGEN_Q2_K, KGEN_Q3_K, KGEN_Q4_K, KGEN_Q5_K,
-  KGEN_Q6_K, KGEN_IQ4_NL, KGEN_IQ4_XS, KGEN_TYPE_COUNT
+  KGEN_F32,
+  KGEN_F16,
+  KGEN_BF16,
+  KGEN_F64,
+  KGEN_F8E4M3,
+  KGEN_I1,
+  KGEN_I8,
+  KGEN_I16,
+  KGEN_I32,
+  KGEN_I64,
+  KGEN_U8,
+  KGEN_U16,
+  KGEN_U32,
+  KGEN_U64,
+  KGEN_Q4_0,
+  KGEN_Q4_1,
+  KGEN_Q5_0,
+  KGEN_Q5_1,
+  KGEN_Q8_0,
+  KGEN_Q2_K,
+  KGEN_Q3_K,
+  KGEN_Q4_K,
+  KGEN_Q5_K,
+  KGEN_Q6_K,
+  KGEN_IQ4_NL,
+  KGEN_IQ4_XS,
+  KGEN_TYPE_COUNT
 } kgen_type;
 
 /* Its name, its elements a block (1 for a scalar type) and its bytes a block. Any pointer may be NULL. */
@@ -143,20 +167,23 @@ KGEN_API kgen_status kgen_graph_launch(kgen_graph graph, kgen_stream stream);
 
 /* ---- Buffers ---- */
 
-/* From the device's pool. Once released, its memory is reused only after the work then on kgen's streams and the default
- * stream; wait for your own streams, and release graphs that use it, first. */
+/* From the device's pool. Once released, its memory is reused only after the work then on kgen's streams and the
+ * default stream; wait for your own streams, and release graphs that use it, first. */
 KGEN_API kgen_status kgen_buffer_allocate(kgen_device device, uint64_t bytes, kgen_buffer* buffer);
 /* Your own memory, which stays yours. */
 KGEN_API kgen_status kgen_buffer_wrap(kgen_device device, void* pointer, uint64_t bytes, kgen_buffer* buffer);
 /* Either result may be NULL. */
 KGEN_API kgen_status kgen_buffer_describe(kgen_buffer buffer, void** pointer, uint64_t* bytes);
 /* Goes through pinned staging: `from` may be reused on return. Not under capture. */
-KGEN_API kgen_status kgen_buffer_write(kgen_buffer buffer, uint64_t offset, const void* from, uint64_t bytes, kgen_stream stream);
+KGEN_API kgen_status kgen_buffer_write(kgen_buffer buffer, uint64_t offset, const void* from, uint64_t bytes,
+                                       kgen_stream stream);
 /* Returns with the data. Not under capture. */
-KGEN_API kgen_status kgen_buffer_read(kgen_buffer buffer, uint64_t offset, void* to, uint64_t bytes, kgen_stream stream);
-KGEN_API kgen_status kgen_buffer_fill(kgen_buffer buffer, uint64_t offset, uint8_t value, uint64_t bytes, kgen_stream stream);
-KGEN_API kgen_status kgen_buffer_copy(kgen_buffer to, uint64_t to_offset, kgen_buffer from, uint64_t from_offset, uint64_t bytes,
+KGEN_API kgen_status kgen_buffer_read(kgen_buffer buffer, uint64_t offset, void* to, uint64_t bytes,
                                       kgen_stream stream);
+KGEN_API kgen_status kgen_buffer_fill(kgen_buffer buffer, uint64_t offset, uint8_t value, uint64_t bytes,
+                                      kgen_stream stream);
+KGEN_API kgen_status kgen_buffer_copy(kgen_buffer to, uint64_t to_offset, kgen_buffer from, uint64_t from_offset,
+                                      uint64_t bytes, kgen_stream stream);
 
 /* ---- Bundles ---- */
 
@@ -228,7 +255,8 @@ KGEN_API kgen_status kgen_kernel_workspace_bytes(kgen_kernel kernel, const int64
 /* Sets the -1s of `dims` from the first `count` arguments, then gives the rest their types and shapes. */
 KGEN_API kgen_status kgen_kernel_infer(kgen_kernel kernel, kgen_argument* arguments, int count, int64_t* dims);
 
-/* Checks the arguments' count, types, shapes, bounds, alignment and overlaps, then only enqueues. `options` may be NULL. */
+/* Checks the arguments' count, types, shapes, bounds, alignment and overlaps, then only enqueues. `options` may be
+ * NULL. */
 KGEN_API kgen_status kgen_launch(kgen_kernel kernel, kgen_stream stream, const kgen_argument* arguments, int count,
                                  const kgen_launch_options* options);
 /* The same, loading the kernel at its first use. */
@@ -236,8 +264,8 @@ KGEN_API kgen_status kgen_launch_by_name(kgen_bundle bundle, kgen_device device,
                                          const kgen_argument* arguments, int count, const kgen_launch_options* options);
 
 /* Puts a const parameter's tensor on the device, in the layout that the kernel reads fastest. `tensor` describes dense
- * bytes: in its buffer if it has one, else in host memory at its pointer. The result is a read-only buffer that launches
- * check against that type and shape. */
+ * bytes: in its buffer if it has one, else in host memory at its pointer. The result is a read-only buffer that
+ * launches check against that type and shape. */
 KGEN_API kgen_status kgen_prepare(kgen_kernel kernel, int parameter, const kgen_argument* tensor, kgen_stream stream,
                                   kgen_buffer* prepared);
 
@@ -245,8 +273,9 @@ KGEN_API kgen_status kgen_prepare(kgen_kernel kernel, int parameter, const kgen_
 
 KGEN_API kgen_status kgen_module_load(kgen_device device, const void* image, size_t size, kgen_module* module);
 /* A tensor argument passes its address. Counts and sizes are checked for PTX, and from CUDA 12.4 for cubins. */
-KGEN_API kgen_status kgen_module_launch(kgen_module module, const char* function, kgen_stream stream, const uint32_t grid[3],
-                                        const uint32_t block[3], uint32_t shared_bytes, const kgen_argument* arguments, int count);
+KGEN_API kgen_status kgen_module_launch(kgen_module module, const char* function, kgen_stream stream,
+                                        const uint32_t grid[3], const uint32_t block[3], uint32_t shared_bytes,
+                                        const kgen_argument* arguments, int count);
 
 /* ---- For generated libraries, which know their bundle by its address ---- */
 
@@ -255,7 +284,8 @@ KGEN_API kgen_status kgen_library_unload(const void* bundle);
 /* The largest over the loaded devices; 0 if none is loaded or a dimension is out of range. */
 KGEN_API size_t kgen_library_workspace_bytes(const void* bundle, int kernel, const kgen_value* dims);
 /* `values` are the dimensions, then each parameter followed by its strides. */
-KGEN_API kgen_status kgen_library_call(const void* bundle, int kernel, kgen_stream stream, void* workspace, const kgen_value* values);
+KGEN_API kgen_status kgen_library_call(const void* bundle, int kernel, kgen_stream stream, void* workspace,
+                                       const kgen_value* values);
 
 #ifdef __cplusplus
 }

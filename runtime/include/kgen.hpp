@@ -1,4 +1,5 @@
-// The kgen runtime for C++17: the objects of kgen.h, released when they go out of scope. Failures throw kgen::Exception.
+// The kgen runtime for C++17: the objects of kgen.h, released when they go out of scope. Failures throw
+// kgen::Exception.
 #pragma once
 
 #include <kgen.h>
@@ -138,7 +139,9 @@ class Buffer : public Owner<kgen_buffer> {
   void read(void* to, uint64_t bytes, kgen_stream stream = nullptr, uint64_t offset = 0) const {
     check(kgen_buffer_read(handle_, offset, to, bytes, stream));
   }
-  void fill(uint8_t value, kgen_stream stream = nullptr) const { check(kgen_buffer_fill(handle_, 0, value, size(), stream)); }
+  void fill(uint8_t value, kgen_stream stream = nullptr) const {
+    check(kgen_buffer_fill(handle_, 0, value, size(), stream));
+  }
   void copy_from(const Buffer& other, kgen_stream stream = nullptr) const {
     check(kgen_buffer_copy(handle_, 0, other, 0, other.size(), stream));
   }
@@ -211,12 +214,15 @@ class Module : public Owner<kgen_module> {
     uint32_t x = 1, y = 1, z = 1;
   };
 
-  Module(kgen_device device, std::string_view image) { check(kgen_module_load(device, image.data(), image.size(), &handle_)); }
+  Module(kgen_device device, std::string_view image) {
+    check(kgen_module_load(device, image.data(), image.size(), &handle_));
+  }
 
-  void launch(const char* function, kgen_stream stream, Size grid, Size block, std::initializer_list<kgen_argument> arguments,
-              uint32_t shared_bytes = 0) const {
+  void launch(const char* function, kgen_stream stream, Size grid, Size block,
+              std::initializer_list<kgen_argument> arguments, uint32_t shared_bytes = 0) const {
     const uint32_t sizes[] = {grid.x, grid.y, grid.z, block.x, block.y, block.z};  // NOLINT(*-avoid-c-arrays)
-    check(kgen_module_launch(handle_, function, stream, sizes, sizes + 3, shared_bytes, arguments.begin(), static_cast<int>(arguments.size())));
+    check(kgen_module_launch(handle_, function, stream, sizes, sizes + 3, shared_bytes, arguments.begin(),
+                             static_cast<int>(arguments.size())));
   }
 };
 

@@ -4,7 +4,9 @@ namespace kgen::test {
 
 ProcessResult run_kgen(std::vector<std::string> arguments) {
   const std::string named = environment("KGEN_EXECUTABLE");
-  arguments.insert(arguments.begin(), named.empty() ? std::filesystem::canonical("/proc/self/exe").replace_filename("kgen").string() : named);
+  arguments.insert(
+      arguments.begin(),
+      named.empty() ? std::filesystem::canonical("/proc/self/exe").replace_filename("kgen").string() : named);
   return run_process(arguments);
 }
 

@@ -37,17 +37,22 @@ ExitStatus run_command(const std::string& program, Command& command) {
 
 }  // namespace
 
-void Flags::text(const std::string& names, std::string& value, const std::string& placeholder, const std::string& help) {
+void Flags::text(const std::string& names, std::string& value, const std::string& placeholder,
+                 const std::string& help) {
   finish(app_.add_option(names, value, help), placeholder)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
 
-void Flags::list(const std::string& names, std::vector<std::string>& values, const std::string& placeholder, const std::string& help) {
+void Flags::list(const std::string& names, std::vector<std::string>& values, const std::string& placeholder,
+                 const std::string& help) {
   CLI::Option* option = finish(app_.add_option(names, values, help), placeholder);
   option->allow_extra_args(option->get_positional());
 }
 
 void Flags::number(const std::string& names, int64_t& value, int64_t lowest, int64_t highest, const std::string& help) {
-  app_.add_option(names, value, help)->type_name("N")->check(CLI::Range(lowest, highest).description(""))->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app_.add_option(names, value, help)
+      ->type_name("N")
+      ->check(CLI::Range(lowest, highest).description(""))
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
 
 void Flags::real(const std::string& names, double& value, double lowest, double highest, const std::string& help) {
@@ -55,22 +60,29 @@ void Flags::real(const std::string& names, double& value, double lowest, double 
     const double number = parse_real(text).value_or(NAN);
     return number >= lowest && number <= highest ? "" : strf("give a number from {} to {}", lowest, highest);
   };
-  app_.add_option(names, value, help)->type_name("X")->check(in_range)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app_.add_option(names, value, help)
+      ->type_name("X")
+      ->check(in_range)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 }
 
 void Flags::flag(const std::string& names, bool& value, const std::string& help) { app_.add_flag(names, value, help); }
 
-void Flags::choice(const std::string& names, std::string& value, const std::vector<std::string>& choices, const std::string& help) {
+void Flags::choice(const std::string& names, std::string& value, const std::vector<std::string>& choices,
+                   const std::string& help) {
   app_.add_option(names, value, help)->type_name("")->transform(CLI::IsMember(choices, CLI::ignore_case));
 }
 
-void Flags::example(const std::string& text) { app_.footer(strf("\nExamples:\n  {}", join(split(text, "\n"), "\n  "))); }
+void Flags::example(const std::string& text) {
+  app_.footer(strf("\nExamples:\n  {}", join(split(text, "\n"), "\n  ")));
+}
 
 void Flags::pass_through(std::vector<std::string>& rest) {
   app_.allow_extras()->callback([&app = app_, &rest] { rest = app.remaining(); });
 }
 
-int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands, std::vector<std::string> arguments) {
+int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands,
+                std::vector<std::string> arguments) {
   // Past a limit on file size, a write should fail like any other.
   std::signal(SIGXFSZ, SIG_IGN);
   CLI::App app(summary, name);
@@ -86,13 +98,16 @@ int run_program(const std::string& name, const std::string& summary, std::span<c
   if (arguments.empty()) return note(app.help()), kBadUsage;
   const std::string first = arguments[0];
   if (!first.starts_with('-') && !made.contains(first))
-    return report(name, kBadUsage, strf("unknown command '{}'; {}", printable(first), suggest(first, names, "the commands are")));
+    return report(name, kBadUsage,
+                  strf("unknown command '{}'; {}", printable(first), suggest(first, names, "the commands are")));
   try {
     std::ranges::reverse(arguments);
     app.parse(arguments);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
-    return report(name, kBadUsage, strf("{}. `{} {}--help` lists the flags", error.what(), name, made.contains(first) ? first + " " : ""));
+    return report(
+        name, kBadUsage,
+        strf("{}. `{} {}--help` lists the flags", error.what(), name, made.contains(first) ? first + " " : ""));
   }
   return run_command(name, *made.at(app.get_subcommands()[0]->get_name()));
 }

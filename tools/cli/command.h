@@ -28,11 +28,13 @@ class Flags {
   explicit Flags(CLI::App& app) : app_(app) {}
 
   void text(const std::string& names, std::string& value, const std::string& placeholder, const std::string& help);
-  void list(const std::string& names, std::vector<std::string>& values, const std::string& placeholder, const std::string& help);
+  void list(const std::string& names, std::vector<std::string>& values, const std::string& placeholder,
+            const std::string& help);
   void number(const std::string& names, int64_t& value, int64_t lowest, int64_t highest, const std::string& help);
   void real(const std::string& names, double& value, double lowest, double highest, const std::string& help);
   void flag(const std::string& names, bool& value, const std::string& help);
-  void choice(const std::string& names, std::string& value, const std::vector<std::string>& choices, const std::string& help);
+  void choice(const std::string& names, std::string& value, const std::vector<std::string>& choices,
+              const std::string& help);
   void example(const std::string& text);
   /// Flags that are not declared go to `rest`.
   void pass_through(std::vector<std::string>& rest);
@@ -59,6 +61,7 @@ struct CommandEntry {
 };
 
 /// Parses, runs, and turns any failure into a message and an exit status.
-int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands, std::vector<std::string> arguments);
+int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands,
+                std::vector<std::string> arguments);
 
 }  // namespace kgen

@@ -22,7 +22,9 @@ void to_stderr(const std::string& text) {
 
 void output(std::string_view text) { write_file("-", text); }
 
-void output_json(const Json& value, int indent) { output(value.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n"); }
+void output_json(const Json& value, int indent) {
+  output(value.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n");
+}
 
 void output_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;

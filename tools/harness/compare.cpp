@@ -14,7 +14,8 @@ constexpr double kFastError = 1e-4;
 /// How many times the typical error one element may be off.
 constexpr double kWorstElementFactor = 12;
 
-/// Tolerances are for averages. Over fewer elements than this, the tensor may be small by chance while its error is not.
+/// Tolerances are for averages. Over fewer elements than this, the tensor may be small by chance while its error is
+/// not.
 constexpr double kFewElements = 64;
 
 /// Both sides round, but a value near a tie may round either way.
@@ -58,8 +59,8 @@ std::vector<double> tolerances(const OpKernel& kernel) {
 }
 
 std::string Comparison::text() const {
-  return strf("{}: {}, error {:.2g} (tolerance {:.2g}); worst at [{}]: {:.9g}, expected {:.9g}", name, passed ? "ok" : "FAILED", error, tolerance, join(worst_at),
-              worst_got, worst_wanted);
+  return strf("{}: {}, error {:.2g} (tolerance {:.2g}); worst at [{}]: {:.9g}, expected {:.9g}", name,
+              passed ? "ok" : "FAILED", error, tolerance, join(worst_at), worst_got, worst_wanted);
 }
 
 Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& wanted, double tolerance) {
@@ -74,16 +75,19 @@ Comparison compare(const std::string& name, const HostTensor& got, const HostTen
   double worst = 0;
   int64_t at = 0;
   for (int64_t i = 0; i < std::ssize(a); i++) {
-    const bool same = is_integer(got.type) ? decode_integer(got.type, got.bytes, i) == decode_integer(got.type, wanted.bytes, i)
-                                           : a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
+    const bool same = is_integer(got.type)
+                          ? decode_integer(got.type, got.bytes, i) == decode_integer(got.type, wanted.bytes, i)
+                          : a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]));
     if (same) continue;
-    const double difference = !std::isfinite(a[i] - b[i]) ? HUGE_VAL : std::max(std::abs(a[i] - b[i]), is_integer(got.type) ? 1.0 : 0.0);
+    const double difference =
+        !std::isfinite(a[i] - b[i]) ? HUGE_VAL : std::max(std::abs(a[i] - b[i]), is_integer(got.type) ? 1.0 : 0.0);
     const double relative = std::isfinite(difference) ? difference / (typical + std::abs(b[i])) : difference;
     result.error += difference * difference / total;
     if (relative > worst) worst = relative, at = i;
   }
   if (!a.empty()) result.worst_got = a[at], result.worst_wanted = b[at];
-  for (size_t axis = got.shape.size(); axis-- > 0 && !a.empty(); at /= got.shape[axis]) result.worst_at.insert(result.worst_at.begin(), at % got.shape[axis]);
+  for (size_t axis = got.shape.size(); axis-- > 0 && !a.empty(); at /= got.shape[axis])
+    result.worst_at.insert(result.worst_at.begin(), at % got.shape[axis]);
   result.passed = result.error <= tolerance && worst <= kWorstElementFactor * std::sqrt(tolerance);
   return result;
 }
@@ -92,7 +96,8 @@ std::vector<Comparison> compare(const OpKernel& kernel, const CallData& got, con
   const std::vector<double> limits = tolerances(kernel);
   std::vector<Comparison> all;
   for (size_t i = 0; i < limits.size(); i++)
-    if (const Parameter& p = kernel.signature.parameters[i]; p.written()) all.push_back(compare(p.name, got.tensors[i], wanted.tensors[i], limits[i]));
+    if (const Parameter& p = kernel.signature.parameters[i]; p.written())
+      all.push_back(compare(p.name, got.tensors[i], wanted.tensors[i], limits[i]));
   return all;
 }
 

@@ -20,20 +20,26 @@ kgen_argument argument_for(const Parameter& parameter, const HostTensor& host, k
 }
 
 DeviceCall::DeviceCall(kgen_device device, const Kernel& kernel, const Signature& signature, const CallData& data)
-    : kernel_(kernel), signature_(signature), dims_(data.dims), buffers_(data.tensors.size()), workspace_(device, std::max<uint64_t>(kernel.workspace_bytes(dims_), 1)) {
+    : kernel_(kernel),
+      signature_(signature),
+      dims_(data.dims),
+      buffers_(data.tensors.size()),
+      workspace_(device, std::max<uint64_t>(kernel.workspace_bytes(dims_), 1)) {
   workspace_.fill(kPoison);
   for (size_t i = 0; i < data.tensors.size(); i++) {
     const HostTensor& host = data.tensors[i];
     buffers_[i] = Buffer(device, host.bytes.size() + 2 * kGuardBytes);
     buffers_[i].fill(kPoison);
-    if (signature.parameters[i].role != Parameter::kOutput) buffers_[i].write(host.bytes.data(), host.bytes.size(), nullptr, kGuardBytes);
+    if (signature.parameters[i].role != Parameter::kOutput)
+      buffers_[i].write(host.bytes.data(), host.bytes.size(), nullptr, kGuardBytes);
     arguments_.push_back(argument_for(signature.parameters[i], host, buffers_[i], kGuardBytes));
   }
   check(kgen_device_synchronize(device));
 }
 
 void DeviceCall::launch(kgen_stream stream, const std::vector<kgen_argument>& arguments) const {
-  kernel_.launch(stream, arguments, {.workspace = workspace_.pointer(), .workspace_bytes = workspace_.size(), .dims = dims_.data()});
+  kernel_.launch(stream, arguments,
+                 {.workspace = workspace_.pointer(), .workspace_bytes = workspace_.size(), .dims = dims_.data()});
 }
 
 void DeviceCall::download(CallData& data) const {

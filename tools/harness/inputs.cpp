@@ -24,18 +24,22 @@ std::string random_blocks(DType type, int64_t count, double deviation, Random& r
   std::vector<double> sample(std::min<int64_t>(count, 64) * t.block);
   const auto measure = [&](double scale, double minimum) {
     for (int64_t block = 0; block < std::ssize(sample) / t.block; block++)
-      for (size_t i = 0; i < offsets.size(); i++) write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? scale : minimum));
+      for (size_t i = 0; i < offsets.size(); i++)
+        write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? scale : minimum));
     decode(type, bytes, 0, sample);
     return std::accumulate(sample.begin(), sample.end(), 0.0);
   };
   // The minimum is set so that the elements have a mean of about zero, as real weights do.
-  const double ratio = offsets.size() == 1 ? 0 : -measure(1, 0) / std::copysign(std::max(std::abs(measure(0, 1)), 1.0), measure(0, 1));
+  const double ratio =
+      offsets.size() == 1 ? 0 : -measure(1, 0) / std::copysign(std::max(std::abs(measure(0, 1)), 1.0), measure(0, 1));
   measure(1, ratio);
-  const double scale = deviation / std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 1e-9) / static_cast<double>(sample.size()));
+  const double scale = deviation / std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 1e-9) /
+                                             static_cast<double>(sample.size()));
   std::uniform_real_distribution<double> spread(0.5, 1.45);
   for (int64_t block = 0; block < count; block++) {
     const double own = scale * spread(random) * (random() % 2 == 0 ? 1 : -1);
-    for (size_t i = 0; i < offsets.size(); i++) write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? own : own * ratio));
+    for (size_t i = 0; i < offsets.size(); i++)
+      write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? own : own * ratio));
   }
   return bytes;
 }
@@ -48,36 +52,49 @@ struct Use {
 
 class Generator {
  public:
-  Generator(const Signature& signature, const OpKernel* kernel, std::span<const int64_t> dims, size_t parameter, uint64_t seed)
-      : signature_(signature), kernel_(kernel), dims_(dims), p_(signature.parameters[parameter]), shape_(signature.evaluate(p_.shape, dims)),
+  Generator(const Signature& signature, const OpKernel* kernel, std::span<const int64_t> dims, size_t parameter,
+            uint64_t seed)
+      : signature_(signature),
+        kernel_(kernel),
+        dims_(dims),
+        p_(signature.parameters[parameter]),
+        shape_(signature.evaluate(p_.shape, dims)),
         random_(seed * 1'000'003 + parameter) {
     if (!kernel) return;
     for (const Node& node : kernel->nodes)
       for (size_t i = 0; info(node.op).kind != OpInfo::kView && i < node.operands.size(); i++)
-        if (node.operands[i] != kAbsent && kernel->viewed(node.operands[i]) == kernel->bindings[parameter] && (!use_.op || i > use_.operand)) use_ = {&node, i};
+        if (node.operands[i] != kAbsent && kernel->viewed(node.operands[i]) == kernel->bindings[parameter] &&
+            (!use_.op || i > use_.operand))
+          use_ = {&node, i};
   }
 
   HostTensor make() {
-    if (element_count(shape_) > kMaxElements) refuse("'{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p_.name);
+    if (element_count(shape_) > kMaxElements)
+      refuse("'{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p_.name);
     if (p_.role == Parameter::kOutput) return HostTensor::zeros(p_.type, shape_);
     const Op op = use_.op ? use_.op->op : Op::kParameter;
     if (use_.operand > 0 && is_integer(p_.type) && op == Op::kAttention) return attention_indices();
     if (use_.operand == 1 && op == Op::kEmbed) return uniform(0, extent(0, 0));
     if (use_.operand == 2 && op == Op::kStore) return shuffled(slot_count());
-    if (op == Op::kRope && use_.operand > 0) return use_.operand == RopeOperand::kPositions ? uniform(0, 4096) : uniform(1, 8);
+    if (op == Op::kRope && use_.operand > 0)
+      return use_.operand == RopeOperand::kPositions ? uniform(0, 4096) : uniform(1, 8);
     if (op == Op::kRmsnorm && use_.operand > 0) return use_.operand == 1 ? uniform(0.5, 1.5) : uniform(1e-6, 1e-4);
     if (p_.scalar && !is_integer(p_.type)) return uniform(0.25, 0.75);
     if (op == Op::kDiv && use_.operand == 1 && !is_block(p_.type)) return uniform(1, 4);
     const bool weight = use_.operand == 1 && info(op).kind == OpInfo::kProduct && p_.type != DType::kF8e4m3;
-    return random_tensor(p_.type, shape_, weight ? 1 / std::sqrt(std::max(extent(1, op == Op::kLinear ? 1 : 0), 1.0)) : 1, random_());
+    return random_tensor(p_.type, shape_,
+                         weight ? 1 / std::sqrt(std::max(extent(1, op == Op::kLinear ? 1 : 0), 1.0)) : 1, random_());
   }
 
  private:
-  std::vector<int64_t> shape_of(size_t operand) const { return signature_.evaluate((*kernel_)[use_.op->operands[operand]].shape, dims_); }
+  std::vector<int64_t> shape_of(size_t operand) const {
+    return signature_.evaluate((*kernel_)[use_.op->operands[operand]].shape, dims_);
+  }
   double extent(size_t operand, size_t axis) const { return static_cast<double>(shape_of(operand)[axis]); }
   double slot_count() const {
     const std::vector<int64_t> cache = shape_of(0);
-    return static_cast<double>(element_count(std::span(cache).first(cache.size() - shape_of(1).size() + shape_of(2).size())));
+    return static_cast<double>(
+        element_count(std::span(cache).first(cache.size() - shape_of(1).size() + shape_of(2).size())));
   }
 
   std::vector<double> draw(double from, double below) {
@@ -151,21 +168,26 @@ HostTensor random_tensor(DType type, const std::vector<int64_t>& shape, double d
     std::vector<double> values(distinct);
     std::normal_distribution<double> normal(0, deviation);
     const double lowest = t.kind == TypeInfo::kSigned ? -100 : 0;
-    for (double& value : values) value = !is_integer(type) ? normal(random) : lowest + static_cast<double>(random() % (type == DType::kI1 ? 2 : 201));
+    for (double& value : values)
+      value =
+          !is_integer(type) ? normal(random) : lowest + static_cast<double>(random() % (type == DType::kI1 ? 2 : 201));
     tensor.bytes = encode(type, {distinct}, values).bytes;
   }
   const auto size = static_cast<size_t>(blocks * t.bytes);
   tensor.bytes.reserve(size);
-  while (tensor.bytes.size() < size) tensor.bytes.append(tensor.bytes.data(), std::min(tensor.bytes.size(), size - tensor.bytes.size()));
+  while (tensor.bytes.size() < size)
+    tensor.bytes.append(tensor.bytes.data(), std::min(tensor.bytes.size(), size - tensor.bytes.size()));
   return tensor;
 }
 
-CallData seeded_call(const Signature& signature, const OpKernel* kernel, std::vector<int64_t> dims, uint64_t seed, std::map<size_t, HostTensor> given) {
+CallData seeded_call(const Signature& signature, const OpKernel* kernel, std::vector<int64_t> dims, uint64_t seed,
+                     std::map<size_t, HostTensor> given) {
   CallData call{std::move(dims), {}};
   call.dims.resize(signature.symbols.size(), -1);
   choose_dims(signature, call.dims);
   for (size_t i = 0; i < signature.parameters.size(); i++)
-    call.tensors.push_back(given.contains(i) ? std::move(given[i]) : Generator(signature, kernel, call.dims, i, seed).make());
+    call.tensors.push_back(given.contains(i) ? std::move(given[i])
+                                             : Generator(signature, kernel, call.dims, i, seed).make());
   return call;
 }
 

@@ -42,7 +42,8 @@ Benchmark::Benchmark(const Device& device, const Signature& signature, const Cal
   const kgen_device_info card = device.info();
   const auto room = static_cast<int64_t>(device.free_bytes() / 2);
   const int64_t each = std::max<int64_t>(bytes(), 1);
-  const auto copies = static_cast<int>(std::clamp<int64_t>(std::min(ceil_div(int64_t{card.l2_bytes} * kL2Multiples, each), room / each), 1, kMostCopies));
+  const auto copies = static_cast<int>(std::clamp<int64_t>(
+      std::min(ceil_div(int64_t{card.l2_bytes} * kL2Multiples, each), room / each), 1, kMostCopies));
   launches_ = card.simulated != 0 ? 1 : static_cast<int>(round_up(kLeastLaunches, copies));
   for (size_t i = 0; i < parameters.size(); i++) {
     const std::string& bytes = data.tensors[i].bytes;
@@ -56,7 +57,9 @@ Benchmark::Benchmark(const Device& device, const Signature& signature, const Cal
     const size_t in = std::ranges::find(parameters, Parameter::kInput, &Parameter::role) - parameters.begin();
     const size_t out = std::ranges::find(parameters, Parameter::kOutput, &Parameter::role) - parameters.begin();
     if (std::max(in, out) == parameters.size() || parameters[in].scalar || parameters[in].type != parameters[out].type)
-      refuse("--chain needs the first input and the first output of kernel '{}' to be tensors of one type. Leave it out", signature.name);
+      refuse(
+          "--chain needs the first input and the first output of kernel '{}' to be tensors of one type. Leave it out",
+          signature.name);
     chain_ = {in, out};
     for (Buffer& link : links_) {
       link = Buffer(device, std::max(copies_[in][0].size(), copies_[out][0].size()));
@@ -80,20 +83,24 @@ double Benchmark::microseconds(const Kernel& kernel) const {
       arguments.push_back(argument_for(signature_.parameters[i], data_.tensors[i], copy_of(i, launch), 0));
     if (chain_ && launch > 0) arguments[chain_->first].buffer = links_[launch % 2];
     if (chain_) arguments[chain_->second].buffer = links_[1 - launch % 2];
-    kernel.launch(stream, arguments, {.workspace = workspace.pointer(), .workspace_bytes = workspace.size(), .dims = data_.dims.data()});
+    kernel.launch(stream, arguments,
+                  {.workspace = workspace.pointer(), .workspace_bytes = workspace.size(), .dims = data_.dims.data()});
   });
 }
 
 double Benchmark::read_only_microseconds(const Kernel& reader) const {
   const Buffer sink(device_, sizeof(uint32_t));
   return time_in_graph(device_, launches_, [&](kgen_stream stream, int launch) {
-    reader.launch(stream, {tensor(copy_of(largest_, launch), KGEN_U32, {largest_bytes() / 16 * 4}), tensor(sink, KGEN_U32, {1})});
+    reader.launch(
+        stream, {tensor(copy_of(largest_, launch), KGEN_U32, {largest_bytes() / 16 * 4}), tensor(sink, KGEN_U32, {1})});
   });
 }
 
 double Benchmark::copy_microseconds() const {
   const std::array targets = {Buffer(device_, largest_bytes()), Buffer(device_, largest_bytes())};
-  return time_in_graph(device_, launches_, [&](kgen_stream stream, int launch) { targets[launch % 2].copy_from(copy_of(largest_, launch), stream); });
+  return time_in_graph(device_, launches_, [&](kgen_stream stream, int launch) {
+    targets[launch % 2].copy_from(copy_of(largest_, launch), stream);
+  });
 }
 
 double operation_count(const OpKernel& kernel, std::span<const int64_t> dims) {

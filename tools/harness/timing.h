@@ -25,7 +25,9 @@ class Benchmark {
   int64_t bytes() const;
 
  private:
-  const Buffer& copy_of(size_t parameter, int launch) const { return copies_[parameter][launch % copies_[parameter].size()]; }
+  const Buffer& copy_of(size_t parameter, int launch) const {
+    return copies_[parameter][launch % copies_[parameter].size()];
+  }
 
   const Device& device_;
   const Signature& signature_;
@@ -37,7 +39,8 @@ class Benchmark {
   std::array<Buffer, 2> links_;
 };
 
-/// Multiplications and additions of the products and of attention, where masks and lengths hide nothing but the causal half.
+/// Multiplications and additions of the products and of attention, where masks and lengths hide nothing but the causal
+/// half.
 double operation_count(const OpKernel& kernel, std::span<const int64_t> dims);
 
 }  // namespace kgen

@@ -18,7 +18,8 @@ std::string read_only_source() {
     %e{0}: u32 = xor %a{0}, %b{0}
     %f{0}: u32 = xor %c{0}, %d{0}
     %g{0}: u32 = xor %e{0}, %f{0}
-    %s{2}: u32 = add %s{0}, %g{0})", i, i * 256, i + 1);
+    %s{2}: u32 = add %s{0}, %g{0})",
+                  i, i * 256, i + 1);
   return strf(R"(thread kernel read_only(const x: u32[N]) -> (y: u32[1]) {{
   launch main(x, y, N / 4 - 1) grid((N / 4 + 1023) / 1024)
   function main(%x: const ptr, %y: ptr, %last: u64) threads(256) {{
@@ -33,7 +34,8 @@ std::string read_only_source() {
       store.global %y, %s4
     }}
   }}
-}})", loads);
+}})",
+              loads);
 }
 
 class Bench : public RunCommand {
@@ -49,10 +51,12 @@ class Bench : public RunCommand {
     prepare(false);
     const kgen_device_info card = device().info();
     if (card.simulated != 0) warn("these are the simulator's times, which say nothing about a card");
-    const Kernel reader(compile(Program::parse(Source("the read-only kernel", read_only_source())), {}), device(), "read_only");
+    const Kernel reader(compile(Program::parse(Source("the read-only kernel", read_only_source())), {}), device(),
+                        "read_only");
     const double limit = memory_limit(reader, card);
     Json kernels = Json::array();
-    std::vector<std::vector<std::string>> rows = {{"kernel", "us", "GB/s", "TFLOP/s", "of the limit", "read-only us", "copy us"}};
+    std::vector<std::vector<std::string>> rows = {
+        {"kernel", "us", "GB/s", "TFLOP/s", "of the limit", "read-only us", "copy us"}};
     for (const Subject& s : subjects()) {
       const CallData data = seeded_values(s, 0);
       const Benchmark benchmark(device(), s.signature, data, chain_);
@@ -61,15 +65,24 @@ class Bench : public RunCommand {
       const double tflops = s.ops ? operation_count(*s.ops, data.dims) / time / 1e6 : 0;
       const double read_only = benchmark.read_only_microseconds(reader);
       const double copy = benchmark.copy_microseconds();
-      kernels.push_back({{"kernel", s.signature.name}, {"dims", dims_json(s.signature, data.dims)}, {"image", s.kernel.image()}, {"microseconds", time},
-                         {"gb_per_s", rate}, {"tflops", tflops}, {"share_of_limit", rate / limit}, {"read_only_microseconds", read_only}, {"copy_microseconds", copy}});
-      rows.push_back({call_text(s.signature, data.dims), strf("{:.2f}", time), strf("{:.0f}", rate), strf("{:.1f}", tflops), strf("{:.0f}%", 100 * rate / limit),
-                      strf("{:.2f}", read_only), strf("{:.2f}", copy)});
+      kernels.push_back({{"kernel", s.signature.name},
+                         {"dims", dims_json(s.signature, data.dims)},
+                         {"image", s.kernel.image()},
+                         {"microseconds", time},
+                         {"gb_per_s", rate},
+                         {"tflops", tflops},
+                         {"share_of_limit", rate / limit},
+                         {"read_only_microseconds", read_only},
+                         {"copy_microseconds", copy}});
+      rows.push_back({call_text(s.signature, data.dims), strf("{:.2f}", time), strf("{:.0f}", rate),
+                      strf("{:.1f}", tflops), strf("{:.0f}%", 100 * rate / limit), strf("{:.2f}", read_only),
+                      strf("{:.2f}", copy)});
     }
     if (json_) {
       output_json({{"device", card.name}, {"limit_gb_per_s", limit}, {"kernels", kernels}});
     } else {
-      output(strf("{}, which reads {:.0f} GB/s. The last two columns are for the largest input alone.\n", std::string(card.name), limit));
+      output(strf("{}, which reads {:.0f} GB/s. The last two columns are for the largest input alone.\n",
+                  std::string(card.name), limit));
       output_table(rows);
     }
     return kDone;
@@ -78,10 +91,13 @@ class Bench : public RunCommand {
  private:
   /// In GB/s.
   double memory_limit(const Kernel& reader, const kgen_device_info& card) const {
-    const auto words = static_cast<int64_t>(std::min<uint64_t>(card.simulated != 0 ? 1 << 20 : 1U << 31, device().free_bytes() / 2) / 16 * 4);
+    const auto words = static_cast<int64_t>(
+        std::min<uint64_t>(card.simulated != 0 ? 1 << 20 : 1U << 31, device().free_bytes() / 2) / 16 * 4);
     const Buffer memory(device(), words * 4);
     const Buffer sink(device(), 4);
-    const auto read = [&](kgen_stream stream, int) { reader.launch(stream, {tensor(memory, KGEN_U32, {words}), tensor(sink, KGEN_U32, {1})}); };
+    const auto read = [&](kgen_stream stream, int) {
+      reader.launch(stream, {tensor(memory, KGEN_U32, {words}), tensor(sink, KGEN_U32, {1})});
+    };
     return static_cast<double>(words) * 4 / time_in_graph(device(), 2, read) / 1e3;
   }
 

@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 /// As Make and Ninja read a file's name.
 std::string escape_for_make(const std::string& path) {
   std::string text;
-  for (const char c : fs::absolute(path).lexically_normal().string()) text += (c == ' ' || c == '#' ? "\\" : c == '$' ? "$" : "") + std::string(1, c);
+  for (const char c : fs::absolute(path).lexically_normal().string())
+    text += (c == ' ' || c == '#' ? "\\" : c == '$' ? "$" : "") + std::string(1, c);
   return text;
 }
 
@@ -24,49 +25,63 @@ class Compile : public Command {
  public:
   void declare(Flags& flags) override {
     flags.list("files", files_, "FILE", ".kg or .cu sources; - is standard input");
-    flags.list("-t,--target", targets_, "LIST", "Targets such as sm_80,sm_90a; or all; or native, the card of --device");
-    flags.choice("--emit", emit_, {"ir", "thread-ir", "llvm", "ptx", "cubin", "bundle", "c"}, "What to write; the default follows -o's extension, else ptx");
-    flags.text("-o,--output", output_, "FILE", "The default is standard output. With several targets, PTX and cubins go to NAME.TARGET.EXT");
+    flags.list("-t,--target", targets_, "LIST",
+               "Targets such as sm_80,sm_90a; or all; or native, the card of --device");
+    flags.choice("--emit", emit_, {"ir", "thread-ir", "llvm", "ptx", "cubin", "bundle", "c"},
+                 "What to write; the default follows -o's extension, else ptx");
+    flags.text("-o,--output", output_, "FILE",
+               "The default is standard output. With several targets, PTX and cubins go to NAME.TARGET.EXT");
     source_.declare(flags);
     flags.flag("--no-cubin", no_cubin_, "Put only PTX in a bundle");
     flags.text("--name", name_, "NAME", "The prefix of a C library's functions; the default is -o's name");
     flags.text("--depfile", depfile_, "FILE", "List the files that were read, for Make and Ninja");
     declare_device(flags, device_);
-    flags.example("kgen compile ffn.kg --target sm_90\nkgen compile ffn.kg --target all -D W=q4_k -o ffn.kgb\nkgen compile ffn.kg extra.cu --target 80,90 -o my_kernels.c");
+    flags.example(
+        "kgen compile ffn.kg --target sm_90\nkgen compile ffn.kg --target all -D W=q4_k -o ffn.kgb\nkgen compile "
+        "ffn.kg extra.cu --target 80,90 -o my_kernels.c");
   }
 
   ExitStatus run() override {
     settle_output();
     build_ = source_.build();
-    const std::vector<const Target*> targets = targets_.empty() ? std::vector<const Target*>() : resolve_targets(join(targets_), device_);
+    const std::vector<const Target*> targets =
+        targets_.empty() ? std::vector<const Target*>() : resolve_targets(join(targets_), device_);
     program_ = source_.read(files_);
     if (!source_.tuning.empty()) program_.files.push_back(source_.tuning);
     if (emit_ == "bundle" || emit_ == "c") {
       write_whole(targets);
     } else if (emit_ == "ir") {
       expect_no_cuda();
-      stage(output_, join(program_.kernels, "\n", [](const ParsedKernel& kernel) { return std::visit([](const auto& k) { return print(k); }, kernel); }));
+      stage(output_, join(program_.kernels, "\n", [](const ParsedKernel& kernel) {
+              return std::visit([](const auto& k) { return print(k); }, kernel);
+            }));
     } else {
       write_each(targets);
     }
-    if (!depfile_.empty()) stage(depfile_, strf("{}: {}\n", escape_for_make(output_), join(program_.files, " \\\n  ", escape_for_make)));
+    if (!depfile_.empty())
+      stage(depfile_, strf("{}: {}\n", escape_for_make(output_), join(program_.files, " \\\n  ", escape_for_make)));
     staged_.commit();
     return kDone;
   }
 
  private:
   void settle_output() {
-    const std::map<std::string, std::string> kinds = {{".kg", "ir"}, {".ll", "llvm"}, {".ptx", "ptx"}, {".cubin", "cubin"}, {".kgb", "bundle"}, {".c", "c"}, {".cpp", "c"}};
+    const std::map<std::string, std::string> kinds = {{".kg", "ir"},       {".ll", "llvm"},    {".ptx", "ptx"},
+                                                      {".cubin", "cubin"}, {".kgb", "bundle"}, {".c", "c"},
+                                                      {".cpp", "c"}};
     const auto kind = kinds.find(lower_case(fs::path(output_).extension().string()));
     if (emit_.empty()) emit_ = kind == kinds.end() ? "ptx" : kind->second;
-    if (targets_.empty() && emit_ != "ir") throw Exit{kBadUsage, "--target is missing. Name one such as sm_90, or all, or native"};
+    if (targets_.empty() && emit_ != "ir")
+      throw Exit{kBadUsage, "--target is missing. Name one such as sm_90, or all, or native"};
     if (output_ == "-" && (emit_ == "c" || ((emit_ == "bundle" || emit_ == "cubin") && isatty(STDOUT_FILENO) != 0)))
       throw Exit{kBadUsage, strf("--emit {} needs a file. Name one with -o", emit_)};
   }
 
   void expect_no_cuda() const {
     if (!program_.cuda.empty())
-      refuse("--emit {} cannot take '{}' here. A .cu source goes into a bundle or a C library, or alone to PTX or a cubin", emit_, program_.cuda[0].path);
+      refuse(
+          "--emit {} cannot take '{}' here. A .cu source goes into a bundle or a C library, or alone to PTX or a cubin",
+          emit_, program_.cuda[0].path);
   }
 
   void stage(const std::string& path, std::string_view bytes) {
@@ -82,7 +97,8 @@ class Compile : public Command {
     std::vector<const Target*> all = with_exact_variants(targets);
     // A variant that nobody asked for must not turn a pinned version into an error.
     const std::optional<Version> pinned = build_.options.ptx.pinned;
-    std::erase_if(all, [&](const Target* t) { return pinned && t->ptx > *pinned && std::ranges::count(targets, t) == 0; });
+    std::erase_if(all,
+                  [&](const Target* t) { return pinned && t->ptx > *pinned && std::ranges::count(targets, t) == 0; });
     const BundleData bundle = compile_bundle(program_, all, build_);
     if (emit_ == "bundle") {
       stage(output_, write_bundle(bundle));
@@ -91,25 +107,34 @@ class Compile : public Command {
     std::string name = fs::path(output_).stem();
     std::ranges::replace(name, '-', '_');
     const CLibrary library = write_c_library(name_.empty() ? name : name_, bundle);
-    if (fs::path(output_).extension() == ".h") throw Exit{kBadUsage, "-o names the C file, and the header goes beside it. End it in .c"};
+    if (fs::path(output_).extension() == ".h")
+      throw Exit{kBadUsage, "-o names the C file, and the header goes beside it. End it in .c"};
     stage(fs::path(output_).replace_extension(".h"), library.header);
     stage(output_, library.source);
   }
 
   void write_each(const std::vector<const Target*>& targets) {
-    if (targets.size() > 1 && output_ == "-" && emit_ == "cubin") throw Exit{kBadUsage, "several cubins need several files. Name them with -o"};
+    if (targets.size() > 1 && output_ == "-" && emit_ == "cubin")
+      throw Exit{kBadUsage, "several cubins need several files. Name them with -o"};
     std::vector<std::string> results(targets.size());
-    parallel_for(targets.size(), [&](size_t i) { results[i] = program_.kernels.empty() && program_.cuda.size() == 1 ? cuda_module(*targets[i]) : module(*targets[i]); });
+    parallel_for(targets.size(), [&](size_t i) {
+      results[i] =
+          program_.kernels.empty() && program_.cuda.size() == 1 ? cuda_module(*targets[i]) : module(*targets[i]);
+    });
     for (size_t i = 0; i < targets.size(); i++) {
       const fs::path path(output_);
-      stage(targets.size() == 1 || output_ == "-" ? path : fs::path(path).replace_extension(targets[i]->name() + path.extension().string()), results[i]);
+      stage(targets.size() == 1 || output_ == "-"
+                ? path
+                : fs::path(path).replace_extension(targets[i]->name() + path.extension().string()),
+            results[i]);
     }
   }
 
   std::string module(const Target& target) const {
     expect_no_cuda();
     const Lowered lowered = lower(program_, target, build_);
-    if (emit_ == "thread-ir") return join(lowered.kernels, "\n", [](const ThreadKernel& kernel) { return print(kernel); });
+    if (emit_ == "thread-ir")
+      return join(lowered.kernels, "\n", [](const ThreadKernel& kernel) { return print(kernel); });
     if (emit_ == "llvm") return optimise_llvm(emit_llvm(lowered.kernels), lowered.pair);
     std::string ptx = emit_ptx(emit_llvm(lowered.kernels), lowered.pair);
     if (emit_ == "ptx") return ptx;
@@ -118,8 +143,10 @@ class Compile : public Command {
     const std::optional<Release>& oldest = build_.options.ptx.min_driver;
     const Release& needed = first_release_of(choice.assembler->release.major);
     if (oldest && needed.driver > std::max(oldest->driver, first_release_with(target.ptx).driver))
-      refuse("a cubin from {} needs driver {}, but --min-driver is {}. Name a ptxas from CUDA {} in KGEN_PTXAS, or emit PTX or a bundle", choice.assembler->path,
-             needed.driver, oldest->driver, oldest->cuda.major);
+      refuse(
+          "a cubin from {} needs driver {}, but --min-driver is {}. Name a ptxas from CUDA {} in KGEN_PTXAS, or emit "
+          "PTX or a bundle",
+          choice.assembler->path, needed.driver, oldest->driver, oldest->cuda.major);
     return choice.assembler->assemble(ptx, target).cubin;
   }
 
@@ -128,7 +155,8 @@ class Compile : public Command {
     Build build = build_;
     build.cubins = emit_ == "cubin";
     const Image image = compile_bundle(program_, std::array{&target}, build).kernels[0].images[0];
-    if (image.target != target.name()) refuse("cannot compile '{}' for {}: see the warning above", program_.cuda[0].path, target.name());
+    if (image.target != target.name())
+      refuse("cannot compile '{}' for {}: see the warning above", program_.cuda[0].path, target.name());
     return build.cubins ? image.code->cubin : image.code->ptx;
   }
 

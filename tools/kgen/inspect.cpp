@@ -13,15 +13,20 @@ Json describe(const Image& image) {
   Json entries = Json::array();
   for (size_t i = 0; i < image.plan.entries.size(); i++) {
     const EntryPoint& e = image.plan.entries[i];
-    Json& entry = entries.emplace_back(Json{{"name", e.name}, {"threads", e.threads()}, {"shared_bytes", e.shared_bytes}, {"dependent", e.dependent}});
+    Json& entry = entries.emplace_back(
+        Json{{"name", e.name}, {"threads", e.threads()}, {"shared_bytes", e.shared_bytes}, {"dependent", e.dependent}});
     if (i >= image.resources.size()) continue;
     const Resources& r = image.resources[i];
     entry.update({{"registers", r.registers}, {"spill_bytes", r.spill_bytes}, {"stack_bytes", r.stack_bytes}});
   }
-  return {{"target", image.target}, {"ptx_version", image.ptx_version.text()}, {"ptx_bytes", code.ptx.size()},
-          {"ptx_min_driver", first_release_with(image.ptx_version).driver}, {"cubin_bytes", code.cubin.size()},
+  return {{"target", image.target},
+          {"ptx_version", image.ptx_version.text()},
+          {"ptx_bytes", code.ptx.size()},
+          {"ptx_min_driver", first_release_with(image.ptx_version).driver},
+          {"cubin_bytes", code.cubin.size()},
           {"cubin_toolkit", code.cubin.empty() ? Json() : Json(image.toolkit.text())},
-          {"cubin_min_driver", code.cubin.empty() ? Json() : Json(first_release_of(image.toolkit.major).driver)}, {"entries", entries}};
+          {"cubin_min_driver", code.cubin.empty() ? Json() : Json(first_release_of(image.toolkit.major).driver)},
+          {"entries", entries}};
 }
 
 Json describe(const BundleData& bundle) {
@@ -41,27 +46,38 @@ Json describe(const Gguf& file) {
     Json items = Json::array();
     for (const GgufScalar& item : std::span(value.items).first(std::min(value.items.size(), kShownItems)))
       items.push_back(std::visit([](const auto& v) { return Json(v); }, item));
-    metadata[std::string(key)] = !value.is_array ? items[0] : value.items.size() <= kShownItems ? items : Json{{"length", value.items.size()}, {"first", items}};
+    metadata[std::string(key)] = !value.is_array ? items[0]
+                                 : value.items.size() <= kShownItems
+                                     ? items
+                                     : Json{{"length", value.items.size()}, {"first", items}};
   }
   Json tensors = Json::array();
-  for (const GgufTensor& t : file.tensors) tensors.push_back({{"name", t.name}, {"type", t.type_name()}, {"shape", t.shape}, {"bytes", t.bytes.size()}});
+  for (const GgufTensor& t : file.tensors)
+    tensors.push_back({{"name", t.name}, {"type", t.type_name()}, {"shape", t.shape}, {"bytes", t.bytes.size()}});
   return {{"kind", "gguf"}, {"version", file.version}, {"metadata", metadata}, {"tensors", tensors}};
 }
 
 std::string plain(const Json& value) {
-  return printable(value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace), 100);
+  return printable(
+      value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace), 100);
 }
 
 void print_bundle(const Json& bundle) {
   for (const Json& kernel : bundle["kernels"]) {
     output(strf("kernel {}\n", kernel["signature"].get<std::string>()));
     for (const Json& image : kernel["images"]) {
-      output(strf("  {}: PTX {} for driver {} and later; {}\n", plain(image["target"]), plain(image["ptx_version"]), plain(image["ptx_min_driver"]),
-                  image["cubin_bytes"] == 0 ? "no cubin" : strf("cubin from CUDA {} for driver {} and later", plain(image["cubin_toolkit"]), plain(image["cubin_min_driver"]))));
+      output(strf("  {}: PTX {} for driver {} and later; {}\n", plain(image["target"]), plain(image["ptx_version"]),
+                  plain(image["ptx_min_driver"]),
+                  image["cubin_bytes"] == 0 ? "no cubin"
+                                            : strf("cubin from CUDA {} for driver {} and later",
+                                                   plain(image["cubin_toolkit"]), plain(image["cubin_min_driver"]))));
       std::vector<std::vector<std::string>> rows;
       for (const Json& entry : image["entries"]) {
-        rows.push_back({"  ", plain(entry["name"]), plain(entry["threads"]) + " threads", plain(entry["shared_bytes"]) + " bytes shared"});
-        if (entry.contains("registers")) rows.back().push_back(strf("{} registers, {} bytes spilled", plain(entry["registers"]), plain(entry["spill_bytes"])));
+        rows.push_back({"  ", plain(entry["name"]), plain(entry["threads"]) + " threads",
+                        plain(entry["shared_bytes"]) + " bytes shared"});
+        if (entry.contains("registers"))
+          rows.back().push_back(
+              strf("{} registers, {} bytes spilled", plain(entry["registers"]), plain(entry["spill_bytes"])));
       }
       output_table(rows);
     }
@@ -74,7 +90,8 @@ void print_gguf(const Json& file) {
   for (const auto& item : file["metadata"].items()) rows.push_back({"", printable(item.key()), plain(item.value())});
   output_table(rows);
   rows.clear();
-  for (const Json& t : file["tensors"]) rows.push_back({"", plain(t["name"]), plain(t["type"]) + plain(t["shape"]), plain(t["bytes"]) + " bytes"});
+  for (const Json& t : file["tensors"])
+    rows.push_back({"", plain(t["name"]), plain(t["type"]) + plain(t["shape"]), plain(t["bytes"]) + " bytes"});
   output_table(rows);
 }
 

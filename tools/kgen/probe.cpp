@@ -6,7 +6,9 @@ namespace {
 
 using Attempts = std::vector<kgen_probe_attempt>;
 
-std::string version_of(const kgen_probe_attempt& attempt) { return Version{attempt.ptx_major, attempt.ptx_minor}.text(); }
+std::string version_of(const kgen_probe_attempt& attempt) {
+  return Version{attempt.ptx_major, attempt.ptx_minor}.text();
+}
 
 class Probe : public Command {
  public:
@@ -21,10 +23,13 @@ class Probe : public Command {
     const Device device = open_device(device_);
     Attempts attempts;
     kgen_probe_attempt chosen;
-    const auto record = [](const kgen_probe_attempt* attempt, void* list) { static_cast<Attempts*>(list)->push_back(*attempt); };
+    const auto record = [](const kgen_probe_attempt* attempt, void* list) {
+      static_cast<Attempts*>(list)->push_back(*attempt);
+    };
     const bool works = kgen_probe(device, record, &attempts, &chosen) == KGEN_OK;
     const std::string failure = works ? "" : kgen_last_error();
-    for (const Target& target : all_ ? targets() : std::span<const Target>()) pairs_.push_back(strf("{}:{}", target.name(), target.ptx.text()));
+    for (const Target& target : all_ ? targets() : std::span<const Target>())
+      pairs_.push_back(strf("{}:{}", target.name(), target.ptx.text()));
     for (const std::string& pair : pairs_) {
       const std::vector<std::string> parts = split(lower_case(pair), ":");
       const std::optional<Version> ptx = parts.size() == 2 ? Version::parse(parts[1]) : std::nullopt;
@@ -43,16 +48,22 @@ class Probe : public Command {
     Json tried = Json::array();
     std::vector<std::vector<std::string>> rows;
     for (const kgen_probe_attempt& a : attempts) {
-      tried.push_back({{"target", a.target}, {"ptx_version", version_of(a)}, {"driver_code", a.driver_code}, {"answer", a.answer}});
+      tried.push_back(
+          {{"target", a.target}, {"ptx_version", version_of(a)}, {"driver_code", a.driver_code}, {"answer", a.answer}});
       rows.push_back({"", a.target, "PTX " + version_of(a), a.answer});
     }
     if (json_) {
-      output_json({{"card", card.name}, {"capability", capability}, {"cuda", cuda.text()}, {"simulated", card.simulated != 0}, {"attempts", tried},
-                   {"target", chosen ? Json(chosen->target) : Json()}, {"ptx_version", chosen ? Json(version_of(*chosen)) : Json()}});
+      output_json({{"card", card.name},
+                   {"capability", capability},
+                   {"cuda", cuda.text()},
+                   {"simulated", card.simulated != 0},
+                   {"attempts", tried},
+                   {"target", chosen ? Json(chosen->target) : Json()},
+                   {"ptx_version", chosen ? Json(version_of(*chosen)) : Json()}});
       return;
     }
-    output(strf("card:   {}, capability {}, {} SMs\ndriver: CUDA {}, which takes PTX up to {}\ntried:\n", std::string(card.name), capability, card.sm_count, cuda.text(),
-                newest_ptx(cuda).text()));
+    output(strf("card:   {}, capability {}, {} SMs\ndriver: CUDA {}, which takes PTX up to {}\ntried:\n",
+                std::string(card.name), capability, card.sm_count, cuda.text(), newest_ptx(cuda).text()));
     output_table(rows);
     if (chosen) output(strf("chosen: {} with PTX {}\n", std::string(chosen->target), version_of(*chosen)));
   }

@@ -10,10 +10,12 @@ namespace {
 
 HostTensor read_scalar(const Parameter& p, const std::string& text) {
   HostTensor value = HostTensor::zeros(p.type, {});
-  if (const std::optional<double> real = parse_real(text); real && !is_integer(p.type)) return encode(p.type, {}, std::array{*real});
+  if (const std::optional<double> real = parse_real(text); real && !is_integer(p.type))
+    return encode(p.type, {}, std::array{*real});
   if (const std::optional<int64_t> number = parse_integer(text); number && is_integer(p.type)) {
     encode_integer(p.type, *number, value.bytes.data());
-    if (decode_integer(p.type, value.bytes, 0) == *number && (*number >= 0 || info(p.type).kind == TypeInfo::kSigned)) return value;
+    if (decode_integer(p.type, value.bytes, 0) == *number && (*number >= 0 || info(p.type).kind == TypeInfo::kSigned))
+      return value;
   }
   refuse("--in {0}={1}: '{0}' is a scalar. Give a number that {2} holds", p.name, printable(text), name_of(p.type));
 }
@@ -22,9 +24,12 @@ HostTensor read_tensor(const Parameter& p, const std::string& text) {
   std::error_code ignored;
   if (std::filesystem::exists(text, ignored) || (!p.scalar && text.find(':') == std::string::npos)) {
     const MappedFile file(text);
-    if (looks_like_gguf(file.bytes())) refuse("'{0}' is a GGUF file. Name one of its tensors, as in --in {1}={0}:TENSOR; `kgen inspect` lists them", text, p.name);
+    if (looks_like_gguf(file.bytes()))
+      refuse("'{0}' is a GGUF file. Name one of its tensors, as in --in {1}={0}:TENSOR; `kgen inspect` lists them",
+             text, p.name);
     HostTensor tensor = read_npy(file.bytes(), p.type, strf("{} (for '{}')", text, p.name));
-    if (p.scalar && tensor.count() != 1) refuse("'{}' is a scalar, but {} has {} elements. Give a number", p.name, text, tensor.count());
+    if (p.scalar && tensor.count() != 1)
+      refuse("'{}' is a scalar, but {} has {} elements. Give a number", p.name, text, tensor.count());
     return tensor;
   }
   if (p.scalar) return read_scalar(p, text);
@@ -33,7 +38,8 @@ HostTensor read_tensor(const Parameter& p, const std::string& text) {
   const Gguf model = read_gguf(file.bytes(), path);
   const GgufTensor& found = model.tensor(text.substr(path.size() + 1));
   if (found.type != p.type)
-    refuse("the tensor {} is {}, but '{}' is declared {}. Change the declaration, or its -D", text, found.type_name(), p.name, p.type_text());
+    refuse("the tensor {} is {}, but '{}' is declared {}. Change the declaration, or its -D", text, found.type_name(),
+           p.name, p.type_text());
   return {p.type, found.shape, std::string(found.bytes)};
 }
 
@@ -58,15 +64,19 @@ void RunCommand::declare_common(Flags& flags) {
 
 void RunCommand::prepare(bool may_simulate) {
   std::error_code ignored;
-  const bool is_bundle = lower_case(file_).ends_with(".kgb") || (std::filesystem::is_regular_file(file_, ignored) && looks_like_bundle(MappedFile(file_).bytes()));
+  const bool is_bundle = lower_case(file_).ends_with(".kgb") || (std::filesystem::is_regular_file(file_, ignored) &&
+                                                                 looks_like_bundle(MappedFile(file_).bytes()));
   const Build build = source_.build();
   std::string bytes;
   if (is_bundle) {
-    if (!source_.defines.empty()) refuse("'{}' is compiled already, so -D cannot change it. Bind dimensions with --dim", file_);
+    if (!source_.defines.empty())
+      refuse("'{}' is compiled already, so -D cannot change it. Bind dimensions with --dim", file_);
     data_ = read_bundle(bytes = read_file(file_, kMaxBundleBytes), file_);
   } else {
     program_ = source_.read({file_});
-    if (!kernel_name_.empty() && std::ranges::any_of(program_.kernels, [&](const ParsedKernel& k) { return signature_of(k).name == kernel_name_; }))
+    if (!kernel_name_.empty() && std::ranges::any_of(program_.kernels, [&](const ParsedKernel& k) {
+          return signature_of(k).name == kernel_name_;
+        }))
       std::erase_if(program_.kernels, [&](const ParsedKernel& k) { return signature_of(k).name != kernel_name_; });
   }
   if (may_simulate && device_name_.empty() && environment("KGEN_DEVICE").empty() && kgen_driver_installed() == 0) {
@@ -75,7 +85,8 @@ void RunCommand::prepare(bool may_simulate) {
   }
   device_ = std::make_unique<Device>(open_device(device_name_));
   if (!is_bundle) {
-    target_ = target_name_.empty() || lower_case(target_name_) == "native" ? &native_target(device()) : &parse_target(target_name_);
+    target_ = target_name_.empty() || lower_case(target_name_) == "native" ? &native_target(device())
+                                                                           : &parse_target(target_name_);
     data_ = compile_for(device(), *target_, program_, build);
     bytes = write_bundle(data_, 1);
   }
@@ -88,7 +99,8 @@ void RunCommand::prepare(bool may_simulate) {
 }
 
 Bundle RunCommand::compile(const Program& program, const Build& build) const {
-  const std::string bytes = write_bundle(compile_for(device(), target_ ? *target_ : native_target(device()), program, build), 1);
+  const std::string bytes =
+      write_bundle(compile_for(device(), target_ ? *target_ : native_target(device()), program, build), 1);
   return {bytes.data(), bytes.size()};
 }
 
@@ -100,11 +112,13 @@ void RunCommand::refuse_unknown_names() const {
     for (const Parameter& p : kernel.signature.parameters)
       if (p.role != Parameter::kOutput) inputs.push_back(p.name);
   }
-  const auto expect = [](const std::string& flag, const std::vector<std::string>& texts, const std::vector<std::string>& names, const char* what) {
+  const auto expect = [](const std::string& flag, const std::vector<std::string>& texts,
+                         const std::vector<std::string>& names, const char* what) {
     std::set<std::string> seen;
     for (const std::string& text : texts) {
       const std::string name = split_assignment(flag, text).first;
-      if (std::ranges::count(names, name) == 0) refuse("{} {}: there is no such {}; {}", flag, printable(name), what, suggest(name, names, "there are"));
+      if (std::ranges::count(names, name) == 0)
+        refuse("{} {}: there is no such {}; {}", flag, printable(name), what, suggest(name, names, "there are"));
       if (!seen.insert(name).second) refuse("{} {} is given twice. Leave one out", flag, name);
     }
   };
@@ -117,24 +131,31 @@ std::vector<RunCommand::Subject> RunCommand::subjects() const {
   all.reserve(data_.kernels.size());
   for (size_t i = 0; i < data_.kernels.size(); i++) {
     const Signature& signature = data_.kernels[i].signature;
-    all.push_back({signature, i < program_.kernels.size() ? std::get_if<OpKernel>(&program_.kernels[i]) : nullptr, Kernel(*bundle_, device(), signature.name)});
+    all.push_back({signature, i < program_.kernels.size() ? std::get_if<OpKernel>(&program_.kernels[i]) : nullptr,
+                   Kernel(*bundle_, device(), signature.name)});
   }
   return all;
 }
 
-std::pair<std::vector<int64_t>, std::map<size_t, HostTensor>> RunCommand::given_values(const Signature& signature) const {
+std::pair<std::vector<int64_t>, std::map<size_t, HostTensor>> RunCommand::given_values(
+    const Signature& signature) const {
   std::vector<int64_t> dims(signature.symbols.size(), -1);
   for (const std::string& text : dims_) {
     const auto [name, value] = split_assignment("--dim", text);
-    if (parse_integer(value).value_or(-1) < 0) refuse("--dim {}: give a whole number that is not negative", printable(text));
-    if (const std::optional<size_t> index = signature.find_symbol(name)) dims[*index] = parse_integer(value).value_or(0);
+    if (parse_integer(value).value_or(-1) < 0)
+      refuse("--dim {}: give a whole number that is not negative", printable(text));
+    if (const std::optional<size_t> index = signature.find_symbol(name))
+      dims[*index] = parse_integer(value).value_or(0);
   }
   std::map<size_t, HostTensor> given;
   for (const std::string& text : inputs_) {
     const auto [name, value] = split_assignment("--in", text);
-    if (const std::optional<size_t> index = signature.find_parameter(name)) given[*index] = read_tensor(signature.parameters[*index], value);
+    if (const std::optional<size_t> index = signature.find_parameter(name))
+      given[*index] = read_tensor(signature.parameters[*index], value);
   }
-  signature.solve_dims(dims, [&](size_t i) { return given.contains(i) ? std::optional<std::span<const int64_t>>(given[i].shape) : std::nullopt; });
+  signature.solve_dims(dims, [&](size_t i) {
+    return given.contains(i) ? std::optional<std::span<const int64_t>>(given[i].shape) : std::nullopt;
+  });
   return {dims, std::move(given)};
 }
 
@@ -142,7 +163,8 @@ CallData RunCommand::seeded_values(const Subject& subject, uint64_t seed) const 
   auto [dims, given] = given_values(subject.signature);
   for (size_t i = 0; i < subject.signature.parameters.size(); i++)
     if (const Parameter& p = subject.signature.parameters[i]; p.unshaped && !given.contains(i))
-      refuse("the size of '{0}' is not in the signature of kernel '{1}'. Give it with --in {0}=FILE.npy", p.name, subject.signature.name);
+      refuse("the size of '{0}' is not in the signature of kernel '{1}'. Give it with --in {0}=FILE.npy", p.name,
+             subject.signature.name);
   return seeded_call(subject.signature, subject.ops, dims, seed, std::move(given));
 }
 

@@ -23,7 +23,8 @@ Build SourceFlags::build() const {
 }
 
 void declare_device(Flags& flags, std::string& device) {
-  flags.text("--device", device, "DEVICE", "cuda[:N], or sim[:sm_86,cuda=11.8,...]; the default is $KGEN_DEVICE, else cuda");
+  flags.text("--device", device, "DEVICE",
+             "cuda[:N], or sim[:sm_86,cuda=11.8,...]; the default is $KGEN_DEVICE, else cuda");
 }
 
 Device open_device(const std::string& name) { return Device(name.empty() ? nullptr : name.c_str()); }
@@ -41,7 +42,8 @@ BundleData compile_for(const Device& device, const Target& target, const Program
     for (const Release& release : releases())
       if (release.cuda <= Version{card.cuda_major, card.cuda_minor}) policy.min_driver = release;
   build.options.for_any_card = target.capability() != Version{card.capability_major, card.capability_minor};
-  build.cubins = !program.cuda.empty() || (card.simulated == 0 && !build.options.for_any_card && find_assembler(pair_for(target), policy).assembler);
+  build.cubins = !program.cuda.empty() || (card.simulated == 0 && !build.options.for_any_card &&
+                                           find_assembler(pair_for(target), policy).assembler);
   return compile_bundle(program, std::array{&target}, build);
 }
 

@@ -21,8 +21,11 @@ class Tune : public RunCommand {
     flags.number("--rounds", rounds_, 1, 16, "Each tries every value of every key on the best schedule so far");
     flags.flag("--chain", chain_, "Feed each launch's first output to the next as its first input");
     flags.flag("--json", json_, "Print every candidate as JSON");
-    flags.example("kgen tune ffn.kg -D M=1 -o ffn.json\nkgen compile ffn.kg --tuning ffn.json --target sm_90 -o ffn.kgb\n \nKeys of --schedule:\n" +
-                  join(knobs(), "\n", [](const Knob& k) { return strf("{:18} {} to {}: {}", k.name, k.lowest, k.highest, k.meaning); }));
+    flags.example(
+        "kgen tune ffn.kg -D M=1 -o ffn.json\nkgen compile ffn.kg --tuning ffn.json --target sm_90 -o ffn.kgb\n \nKeys "
+        "of --schedule:\n" +
+        join(knobs(), "\n",
+             [](const Knob& k) { return strf("{:18} {} to {}: {}", k.name, k.lowest, k.highest, k.meaning); }));
   }
 
   ExitStatus run() override {
@@ -33,16 +36,20 @@ class Tune : public RunCommand {
     prepare(false);
     Json kernels = Json::array();
     for (const Subject& s : subjects()) {
-      if (!s.ops) refuse("kernel '{}' is not source in the op language, so it has no schedules. Tune its .kg source", s.signature.name);
+      if (!s.ops)
+        refuse("kernel '{}' is not source in the op language, so it has no schedules. Tune its .kg source",
+               s.signature.name);
       const std::vector<Candidate> tried = search(s);
       const Candidate& best = best_of(tried);
       tuning.add({s.signature.name, s.signature.text(), target_->name(), best.choices, best.microseconds});
       Json list = Json::array();
-      for (const Candidate& c : tried) list.push_back({{"schedule", c.choices.pins()}, {"microseconds", c.microseconds}});
+      for (const Candidate& c : tried)
+        list.push_back({{"schedule", c.choices.pins()}, {"microseconds", c.microseconds}});
       kernels.push_back({{"kernel", s.signature.name}, {"best", best.choices.pins()}, {"candidates", list}});
       if (!json_)
-        output(strf("{}: {:.2f} us with {}; {:.2f} us at the start; {} candidates\n", s.signature.name, best.microseconds,
-                    best.choices.pins().empty() ? "the defaults" : best.choices.text(), tried[0].microseconds, tried.size()));
+        output(strf("{}: {:.2f} us with {}; {:.2f} us at the start; {} candidates\n", s.signature.name,
+                    best.microseconds, best.choices.pins().empty() ? "the defaults" : best.choices.text(),
+                    tried[0].microseconds, tried.size()));
     }
     write_file(output_, tuning.text());
     if (json_) output_json({{"device", device().info().name}, {"kernels", kernels}});
@@ -67,7 +74,8 @@ class Tune : public RunCommand {
     const CompileOptions pinned = source_.build().options;
     std::vector<Choices> all = {centre};
     for (const Knob& knob : knobs())
-      for (const int value : knob.tried) all.push_back(pinned.choices.over(Choices({strf("{}={}", knob.name, value)}).over(centre)));
+      for (const int value : knob.tried)
+        all.push_back(pinned.choices.over(Choices({strf("{}={}", knob.name, value)}).over(centre)));
     std::vector<std::string> codes(all.size());
     parallel_for(all.size(), [&](size_t i) { codes[i] = print(lower(kernel, *target_, {pinned.ptx, all[i]})); });
     std::vector<Choices> fresh;
@@ -85,9 +93,12 @@ class Tune : public RunCommand {
     std::vector<Candidate> tried;
     std::set<std::string> seen;
     for (int64_t round = 0; round < rounds_; round++) {
-      const std::vector<Choices> list = neighbours(*s.ops, round == 0 ? start.options_for(s.signature, *target_).choices : best_of(tried).choices, seen);
+      const std::vector<Choices> list = neighbours(
+          *s.ops, round == 0 ? start.options_for(s.signature, *target_).choices : best_of(tried).choices, seen);
       std::vector<std::unique_ptr<Bundle>> bundles(list.size());
-      parallel_for(list.size(), [&](size_t i) { bundles[i] = std::make_unique<Bundle>(compile(program, {.options = {start.options.ptx, list[i]}})); });
+      parallel_for(list.size(), [&](size_t i) {
+        bundles[i] = std::make_unique<Bundle>(compile(program, {.options = {start.options.ptx, list[i]}}));
+      });
       for (size_t i = 0; i < list.size(); i++) {
         const Kernel kernel(*bundles[i], device(), s.signature.name);
         expect_agreement(s, run_on_device(device(), kernel, s.signature, inputs), wanted, list[i]);
@@ -104,7 +115,8 @@ class Tune : public RunCommand {
       const Parameter& p = s.signature.parameters[i];
       if (!p.written() || got.tensors[i].bytes == wanted.tensors[i].bytes) continue;
       const Comparison c = compare(p.name, got.tensors[i], wanted.tensors[i], limits[i] * kToleranceFactor);
-      if (!c.passed) bug(strf("kernel '{}' gives another result with {} ({})", s.signature.name, choices.text(), c.text()));
+      if (!c.passed)
+        bug(strf("kernel '{}' gives another result with {} ({})", s.signature.name, choices.text(), c.text()));
     }
   }
 

@@ -14,7 +14,8 @@ using testing::ElementsAre;
 using Numbers = std::vector<double>;
 
 constexpr const char* kPaged =
-    "kernel k(q: f16[B, S, 2, 64], k: f16[4, 16, 1, 64], v: f16[4, 16, 1, 64], n: i32[B], p: i32[B, 2]) -> (y: f32[B, S, 2, 64]) {"
+    "kernel k(q: f16[B, S, 2, 64], k: f16[4, 16, 1, 64], v: f16[4, 16, 1, 64], n: i32[B], p: i32[B, 2]) -> (y: f32[B, "
+    "S, 2, 64]) {"
     " y = attention(q, k, v, lengths = n, pages = p) }";
 
 TEST(CallRules, ABadIdEmbedsAsZeros) {
@@ -26,7 +27,8 @@ TEST(CallRules, ABadIdEmbedsAsZeros) {
 }
 
 TEST(CallRules, ABadSlotIsSkippedAndTheLastOfEqualSlotsWins) {
-  const Subject subject("kernel k(rows: f32[5, 1], slots: i32[5], inout cache: f32[3, 1]) { store(cache, rows, slots) }");
+  const Subject subject(
+      "kernel k(rows: f32[5, 1], slots: i32[5], inout cache: f32[3, 1]) { store(cache, rows, slots) }");
   CallData call = subject.seeded();
   assign(call.tensors[0], {1, 2, 3, 4, 5});
   assign(call.tensors[1], {-1, 2, 3, 0, 2});
@@ -41,7 +43,8 @@ TEST(CallRules, BadPagesAreSkippedAndLengthsClamped) {
     assign(call.tensors[3], {1000, 30, -5, 0});
     assign(call.tensors[4], {0, 1, -1, 4, 2, 3, 2, 3});
     subject.expect_matches(call);
-    subject.expect_result(call, [&](const Numbers& y) { EXPECT_THAT(Numbers(y.begin() + int64_t{queries} * 128, y.end()), Each(0)); });
+    subject.expect_result(
+        call, [&](const Numbers& y) { EXPECT_THAT(Numbers(y.begin() + int64_t{queries} * 128, y.end()), Each(0)); });
   }
 }
 
@@ -53,15 +56,20 @@ TEST(CallRules, UnusedCacheSlotsMayHoldAnything) {
     assign(call.tensors[3], {21});
     assign(call.tensors[4], {0, 1});
     CallData spoilt = call;
-    for (const int cache : {1, 2}) std::fill(spoilt.tensors[cache].bytes.begin() + int64_t{21} * 128, spoilt.tensors[cache].bytes.end(), -1);
+    for (const int cache : {1, 2})
+      std::fill(spoilt.tensors[cache].bytes.begin() + int64_t{21} * 128, spoilt.tensors[cache].bytes.end(), -1);
     for (const Subject::Place& place : subject.places())
-      EXPECT_TRUE(place.run(subject.kernel(), spoilt).tensors[5].bytes == place.run(subject.kernel(), call).tensors[5].bytes) << place.name;
+      EXPECT_TRUE(place.run(subject.kernel(), spoilt).tensors[5].bytes ==
+                  place.run(subject.kernel(), call).tensors[5].bytes)
+          << place.name;
   }
 }
 
 // ikawrakow/ik_llama.cpp#1196
 TEST(CallRules, ManyEqualKeysDoNotOverflow) {
-  const Subject subject("kernel k(q: f16[1, S, 1, 64], k: f16[1, 4096, 1, 64], v: f16[1, 4096, 1, 64]) -> (y: f16[1, S, 1, 64]) { y = attention(q, k, v) }");
+  const Subject subject(
+      "kernel k(q: f16[1, S, 1, 64], k: f16[1, 4096, 1, 64], v: f16[1, 4096, 1, 64]) -> (y: f16[1, S, 1, 64]) { y = "
+      "attention(q, k, v) }");
   for (const int queries : {1, 17}) {
     CallData call = subject.seeded({{"S", queries}});
     for (const int i : {0, 1, 2}) assign(call.tensors[i], {100});
@@ -107,7 +115,8 @@ TEST(CallRules, ArgmaxTakesTheFirstOfEquals) {
 // ggml-org/llama.cpp#8311
 TEST(CallRules, RaggedTilesOfOnesSumToK) {
   for (const auto& [type, depth] : {std::pair{"f16", 4097}, {"q8_0", 96}, {"q4_k", 768}}) {
-    const Subject subject(strf("kernel k(x: f32[M, {0}], const w: {1}[N, {0}]) -> (y: f32[M, N]) {{ y = linear(x, w) }}", depth, type));
+    const Subject subject(
+        strf("kernel k(x: f32[M, {0}], const w: {1}[N, {0}]) -> (y: f32[M, N]) {{ y = linear(x, w) }}", depth, type));
     for (const int n : {1, 33, 129}) {
       for (const int m : {1, 9, 17}) {
         CallData call = subject.seeded({{"M", m}, {"N", n}});
@@ -124,18 +133,24 @@ TEST(CallRules, RaggedTilesOfOnesSumToK) {
 
 // vllm-project/vllm#7268
 TEST(CallRules, RopeFactorsDivideTheAngle) {
-  const Subject subject("kernel k(x: f32[1, 1, 4], p: i32[1], f: f32[2]) -> (y: f32[1, 1, 4]) { y = rope(x, p, theta = 10000, factors = f) }");
+  const Subject subject(
+      "kernel k(x: f32[1, 1, 4], p: i32[1], f: f32[2]) -> (y: f32[1, 1, 4]) { y = rope(x, p, theta = 10000, factors = "
+      "f) }");
   CallData call = subject.seeded();
   assign(call.tensors[0], {1, 0});
   assign(call.tensors[1], {800});
   assign(call.tensors[2], {1, 8});
   const auto near = [](double x) { return DoubleNear(x, 1e-5); };
-  subject.expect_result(call, [&](const Numbers& y) { EXPECT_THAT(y, ElementsAre(near(std::cos(800)), near(std::sin(800)), near(std::cos(1)), near(std::sin(1)))); });
+  subject.expect_result(call, [&](const Numbers& y) {
+    EXPECT_THAT(y, ElementsAre(near(std::cos(800)), near(std::sin(800)), near(std::cos(1)), near(std::sin(1))));
+  });
 }
 
 TEST(CallRules, EmptyTensorsAndManyRows) {
-  Subject("kernel product(x: f32[M, K], w: f32[N, K]) -> (y: f32[M, N]) { y = linear(x, w) }\n"
-          "kernel rows(x: f32[M, 2]) -> (y: f32[M, 2], z: f32[M]) { y = rmsnorm(x)\n z = sum(x) }", "", {"sm_60", "sm_90a"})
+  Subject(
+      "kernel product(x: f32[M, K], w: f32[N, K]) -> (y: f32[M, N]) { y = linear(x, w) }\n"
+      "kernel rows(x: f32[M, 2]) -> (y: f32[M, 2], z: f32[M]) { y = rmsnorm(x)\n z = sum(x) }",
+      "", {"sm_60", "sm_90a"})
       .expect_all_match({{{"M", 0}}, {{"N", 0}}, {{"K", 0}}, {{"M", 70000}, {"N", 1}, {"K", 2}}});
 }
 
@@ -144,19 +159,23 @@ TEST(CallRules, TwoRunsGiveTheSameBits) {
   for (const int rows : {1, 8}) {
     const CallData call = subject.seeded({{"M", rows}});
     for (const Subject::Place& place : subject.places())
-      EXPECT_TRUE(place.run(subject.kernel(), call).tensors[4].bytes == place.run(subject.kernel(), call).tensors[4].bytes) << place.name;
+      EXPECT_TRUE(place.run(subject.kernel(), call).tensors[4].bytes ==
+                  place.run(subject.kernel(), call).tensors[4].bytes)
+          << place.name;
   }
 }
 
 TEST(CallRules, AResidualMayBeItsOwnOutput) {
-  const Subject subject("kernel k(x: f32[M, 256], const w: f32[256, 256]) -> (y: f32[M, 256]) { y = x + linear(x, w) }");
+  const Subject subject(
+      "kernel k(x: f32[M, 256], const w: f32[256, 256]) -> (y: f32[M, 256]) { y = x + linear(x, w) }");
   for (const int rows : {1, 20}) {
     const CallData call = subject.seeded({{"M", rows}});
     for (const Subject::Place& place : subject.places()) {
       const Kernel kernel(place.bundle, place.device, "k");
       const DeviceCall device_call(place.device, kernel, subject.kernel().signature, call);
       std::vector<kgen_argument> arguments = device_call.arguments();
-      check(kgen_buffer_copy(arguments[2].buffer, arguments[2].value.u64, arguments[0].buffer, arguments[0].value.u64, call.tensors[0].bytes.size(), nullptr));
+      check(kgen_buffer_copy(arguments[2].buffer, arguments[2].value.u64, arguments[0].buffer, arguments[0].value.u64,
+                             call.tensors[0].bytes.size(), nullptr));
       arguments[0] = arguments[2];
       device_call.launch(nullptr, arguments);
       CallData got = call;
@@ -194,11 +213,14 @@ Buffer huge_matrix(const Device& device, bool zeroed) {
 }
 
 TEST(CallRules, OffsetsPastTwoToThe32) {
-  const Subject subject("kernel k(const w: f16[131073, 32768], ids: i32[1]) -> (y: f32[1, 1]) { y = linear(embed(w, ids), slice(w, 0, 131072, 131073)) }");
+  const Subject subject(
+      "kernel k(const w: f16[131073, 32768], ids: i32[1]) -> (y: f32[1, 1]) { y = linear(embed(w, ids), slice(w, 0, "
+      "131072, 131073)) }");
   for (const Subject::Place& place : subject.places()) {
     const Buffer y(place.device, 4);
-    Kernel(place.bundle, place.device, "k").launch(nullptr, {tensor(huge_matrix(place.device, false), KGEN_F16, {131073, 32768}),
-                                                           tensor(upload<int>(place.device, {131072}), KGEN_I32, {1}), tensor(y, KGEN_F32, {1, 1})});
+    Kernel(place.bundle, place.device, "k")
+        .launch(nullptr, {tensor(huge_matrix(place.device, false), KGEN_F16, {131073, 32768}),
+                          tensor(upload<int>(place.device, {131072}), KGEN_I32, {1}), tensor(y, KGEN_F32, {1, 1})});
     EXPECT_THAT(download<float>(y), ElementsAre(32768)) << place.name;
   }
 }
@@ -206,7 +228,8 @@ TEST(CallRules, OffsetsPastTwoToThe32) {
 // ggml-org/llama.cpp#23610
 TEST(CallRules, AWholeGemvPastTwoToThe32) {
   if (!on_card()) GTEST_SKIP() << "it reads 8.6 GB, which needs a card: set KGEN_TEST_DEVICE=cuda";
-  const Subject subject("kernel k(x: f16[1, 32768], const w: f16[131073, 32768]) -> (y: f32[1, 131073]) { y = linear(x, w) }");
+  const Subject subject(
+      "kernel k(x: f16[1, 32768], const w: f16[131073, 32768]) -> (y: f32[1, 131073]) { y = linear(x, w) }");
   const Device device = test_device();
   const Buffer w = huge_matrix(device, true);
   const Buffer x = upload(device, std::vector<uint16_t>(32768, 0x3c00));
@@ -215,7 +238,9 @@ TEST(CallRules, AWholeGemvPastTwoToThe32) {
   for (const Subject::Place& place : subject.places()) {
     if (!place.twin) continue;
     const Buffer y = upload(device, std::vector<float>(131073, -1));
-    Kernel(place.bundle, device, "k").launch(nullptr, {tensor(x, KGEN_F16, {1, 32768}), tensor(w, KGEN_F16, {131073, 32768}), tensor(y, KGEN_F32, {1, 131073})});
+    Kernel(place.bundle, device, "k")
+        .launch(nullptr, {tensor(x, KGEN_F16, {1, 32768}), tensor(w, KGEN_F16, {131073, 32768}),
+                          tensor(y, KGEN_F32, {1, 131073})});
     EXPECT_TRUE(download<float>(y) == wanted) << place.name;
   }
 }

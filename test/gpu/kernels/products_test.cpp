@@ -9,42 +9,60 @@ class Weights : public testing::TestWithParam<DType> {};
 TEST_P(Weights, EveryRowCountInBothLayouts) {
   Subject(for_types("kernel linear(x: f32[M, 768], const w: $[40, 768]) -> (y: f32[M, 40]) { y = linear(x, w) }\n"
                     "kernel exact(x: f16[M, K], w: $[N, K]) -> (y: f32[M, N]) { y = linear(x, w, precision = exact) }\n"
-                    "kernel matmul(x: f32[M, 35], const w: $[35, 256]) -> (y: f32[M, 256]) { y = matmul(x, w) }", {GetParam()}))
-      .expect_all_match({{{"M", 1}, {"N", 33}}, {{"M", 3}}, {{"M", 8}, {"N", 1}}, {{"M", 9}, {"N", 70}}, {{"M", 70}, {"N", 3}, {"K", 256}}});
+                    "kernel matmul(x: f32[M, 35], const w: $[35, 256]) -> (y: f32[M, 256]) { y = matmul(x, w) }",
+                    {GetParam()}))
+      .expect_all_match({{{"M", 1}, {"N", 33}},
+                         {{"M", 3}},
+                         {{"M", 8}, {"N", 1}},
+                         {{"M", 9}, {"N", 70}},
+                         {{"M", 70}, {"N", 3}, {"K", 256}}});
 }
 
 TEST_P(Weights, LongRows) {
-  Subject(for_types("kernel k(x: f32[M, 4864], const w: $[104, 4864]) -> (y: f32[M, 104]) where M <= 8 { y = linear(x, w) }", {GetParam()}))
+  Subject(for_types(
+              "kernel k(x: f32[M, 4864], const w: $[104, 4864]) -> (y: f32[M, 104]) where M <= 8 { y = linear(x, w) }",
+              {GetParam()}))
       .expect_all_match({{{"M", 1}}, {{"M", 7}}});
 }
 
-INSTANTIATE_TEST_SUITE_P(Products, Weights, testing::ValuesIn(float_types()), [](const auto& test) { return std::string(name_of(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Products, Weights, testing::ValuesIn(float_types()),
+                         [](const auto& test) { return std::string(name_of(test.param)); });
 
 TEST(Products, Integers) {
   for (const DType type : types_where(is_integer))
-    Subject(for_types(strf("kernel k(a: $[M, K], b: $[K, N], c: $[N, K]) -> (y: {0}[M, N], z: {0}[M, N]) {{ y = matmul(a, b)\n z = linear(a, c) }}", name_of(compute_type(type))), {type}))
+    Subject(for_types(strf("kernel k(a: $[M, K], b: $[K, N], c: $[N, K]) -> (y: {0}[M, N], z: {0}[M, N]) {{ y = "
+                           "matmul(a, b)\n z = linear(a, c) }}",
+                           name_of(compute_type(type))),
+                      {type}))
         .expect_all_match({{{"M", 1}, {"K", 37}}, {{"M", 20}, {"K", 64}, {"N", 48}}});
 }
 
 TEST(Products, DenseOperandsOfOneType) {
-  Subject(for_types("kernel linear_$(a: $[M, K], b: $[N, K]) -> (y: f32[M, N]) { y = linear(a, b, precision = fast, scale_a = 0.5, scale_b = 3) }\n"
+  Subject(for_types("kernel linear_$(a: $[M, K], b: $[N, K]) -> (y: f32[M, N]) { y = linear(a, b, precision = fast, "
+                    "scale_a = 0.5, scale_b = 3) }\n"
                     "kernel matmul_$(a: $[M, K], b: $[K, N]) -> (y: $[M, N]) { y = matmul(a, b) * 0.125 }",
                     {DType::kF16, DType::kBf16, DType::kF32, DType::kF8e4m3}))
-      .expect_all_match({{{"M", 4}, {"N", 24}, {"K", 80}}, {{"M", 17}, {"N", 129}, {"K", 33}}, {{"M", 150}, {"N", 272}, {"K", 208}}});
+      .expect_all_match(
+          {{{"M", 4}, {"N", 24}, {"K", 80}}, {{"M", 17}, {"N", 129}, {"K", 33}}, {{"M", 150}, {"N", 272}, {"K", 208}}});
 }
 
 TEST(Products, FusedWithNormBiasResidualAndSwiglu) {
-  Subject(for_types("kernel ffn_$(x: f32[M, 512], const g: f32[512], const a: $[96, 512], const b: q6_k[96, 512]) -> (y: f16[M, 96]) {"
+  Subject(for_types("kernel ffn_$(x: f32[M, 512], const g: f32[512], const a: $[96, 512], const b: q6_k[96, 512]) -> "
+                    "(y: f16[M, 96]) {"
                     " h = rmsnorm(x, g)\n y = silu(linear(h, a)) * linear(h, b) }\n"
-                    "kernel qkv_$(x: bf16[M, 512], const q: $[64, 512], const k: $[24, 512], const bias: f16[24], r: f32[M, 64]) -> (a: f32[M, 64], b: f32[M, 24]) {"
-                    " h = rmsnorm(x)\n a = linear(h, q) + r\n b = linear(h, k) + bias }", {DType::kQ4K, DType::kQ8_0, DType::kF16}))
+                    "kernel qkv_$(x: bf16[M, 512], const q: $[64, 512], const k: $[24, 512], const bias: f16[24], r: "
+                    "f32[M, 64]) -> (a: f32[M, 64], b: f32[M, 24]) {"
+                    " h = rmsnorm(x)\n a = linear(h, q) + r\n b = linear(h, k) + bias }",
+                    {DType::kQ4K, DType::kQ8_0, DType::kF16}))
       .expect_all_match({{{"M", 1}}, {{"M", 6}}, {{"M", 33}}});
 }
 
 // paiml/aprender#3804
 TEST(Products, AWidthThatKQuantsCannotHold) {
-  Subject(for_types("kernel k_$(x: f32[M, 896], const g: f32[896], const up: q5_0[256, 896], const gate: q8_0[256, 896], const down: $[896, 256]) -> (y: f32[M, 896]) {"
-                    " h = rmsnorm(x, g)\n y = x + linear(silu(linear(h, gate)) * linear(h, up), down) }", {DType::kQ4K, DType::kQ6K}))
+  Subject(for_types("kernel k_$(x: f32[M, 896], const g: f32[896], const up: q5_0[256, 896], const gate: q8_0[256, "
+                    "896], const down: $[896, 256]) -> (y: f32[M, 896]) {"
+                    " h = rmsnorm(x, g)\n y = x + linear(silu(linear(h, gate)) * linear(h, up), down) }",
+                    {DType::kQ4K, DType::kQ6K}))
       .expect_all_match({{{"M", 1}}, {{"M", 4}}, {{"M", 12}}});
 }
 

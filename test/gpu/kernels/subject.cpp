@@ -12,23 +12,29 @@ CallData Subject::Place::run(const OpKernel& kernel, const CallData& inputs) con
 
 Subject::Subject(const std::string& source, const std::string& flags, const std::vector<std::string>& families) {
   Defines none;
-  for (const ParsedKernel& kernel : parse(Source("test.kg", source), none)) kernels_.push_back(std::get<OpKernel>(kernel));
+  for (const ParsedKernel& kernel : parse(Source("test.kg", source), none))
+    kernels_.push_back(std::get<OpKernel>(kernel));
   const kgen_device_info card = test_device().info();
   for (const std::string& family : families) {
     // The card's driver compiles the PTX of older families.
     const Version capability{card.capability_major, card.capability_minor};
     const bool runs = on_card() && parse_target(family).ptx_runs_on(capability);
     if (on_card() && !runs) continue;
-    const std::string bytes = compile(source, strf("--target {} {} {}", family, runs && parse_target(family).capability() == capability ? "" : "--no-cubin", flags));
-    const Place& simulated = places_.emplace_back(Place{"simulated " + family, Device(strf("sim:{},sms=3", family).c_str()), Bundle(bytes.data(), bytes.size())});
-    if (runs) places_.push_back({family + " on the card", test_device(), Bundle(bytes.data(), bytes.size()), &simulated});
+    const std::string bytes =
+        compile(source, strf("--target {} {} {}", family,
+                             runs && parse_target(family).capability() == capability ? "" : "--no-cubin", flags));
+    const Place& simulated = places_.emplace_back(
+        Place{"simulated " + family, Device(strf("sim:{},sms=3", family).c_str()), Bundle(bytes.data(), bytes.size())});
+    if (runs)
+      places_.push_back({family + " on the card", test_device(), Bundle(bytes.data(), bytes.size()), &simulated});
   }
 }
 
 CallData Subject::seeded(const OpKernel& kernel, const Dims& dims) {
   std::vector<int64_t> values;
   values.reserve(dims.size());
-  for (const Symbol& symbol : kernel.signature.symbols) values.push_back(dims.contains(symbol.name) ? dims.at(symbol.name) : -1);
+  for (const Symbol& symbol : kernel.signature.symbols)
+    values.push_back(dims.contains(symbol.name) ? dims.at(symbol.name) : -1);
   return seeded_call(kernel.signature, &kernel, values, 1);
 }
 
@@ -51,7 +57,8 @@ void Subject::expect_all_match(const std::vector<Dims>& shapes) const {
     for (const Dims& dims : shapes) expect_matches(kernel, seeded(kernel, dims));
 }
 
-void Subject::expect_result(const CallData& inputs, const std::function<void(const std::vector<double>&)>& expect) const {
+void Subject::expect_result(const CallData& inputs,
+                            const std::function<void(const std::vector<double>&)>& expect) const {
   for (const Place& place : places_) {
     SCOPED_TRACE(strf("dimensions ({}), {}", join(inputs.dims), place.name));
     expect(decode(place.run(kernel(), inputs).tensors.back()));

@@ -43,16 +43,25 @@ TEST(CudaSources, RunWithCheckedSignatures) {
   const std::array<int64_t, 7> shape = {3, 1, 1, 64, 1, 1, 0};
 
   const Kernel total(bundle, device, "total");
-  total.launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(1000), tensor(sum, KGEN_F32, {1})}, {.dims = shape.data()});
+  total.launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(1000), tensor(sum, KGEN_F32, {1})},
+               {.dims = shape.data()});
   EXPECT_EQ(download<float>(sum)[0], 499500);
-  EXPECT_THAT(failure_of([&] { total.launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(1.0F), tensor(sum, KGEN_F32, {1})}, {.dims = shape.data()}); }),
+  EXPECT_THAT(failure_of([&] {
+                total.launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(1.0F), tensor(sum, KGEN_F32, {1})},
+                             {.dims = shape.data()});
+              }),
               testing::HasSubstr("'n' is a scalar of f32"));
 
   const std::array<int64_t, 7> one_block = {1, 1, 1, 64, 1, 1, 0};
-  Kernel(bundle, device, "demo_waves_2").launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(int64_t{50})}, {.dims = one_block.data()});
+  Kernel(bundle, device, "demo_waves_2")
+      .launch(nullptr, {tensor(x, KGEN_F32, {1000}), scalar(int64_t{50})}, {.dims = one_block.data()});
   const std::vector<float> got = download<float>(x);
   for (int i = 0; i < 50; i++)
-    EXPECT_NEAR(got[i], 2 * (std::sin(i) + std::exp(-i) + std::log(i + 1) + std::pow(i, 0.3) + std::sqrt(i)) + (std::array{5, 7, 11}[i % 3]), 1e-4) << i;
+    EXPECT_NEAR(got[i],
+                2 * (std::sin(i) + std::exp(-i) + std::log(i + 1) + std::pow(i, 0.3) + std::sqrt(i)) +
+                    (std::array{5, 7, 11}[i % 3]),
+                1e-4)
+        << i;
 }
 
 }  // namespace

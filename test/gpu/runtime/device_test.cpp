@@ -22,11 +22,27 @@ TEST(Devices, DescribeThemselves) {
 
 TEST(Devices, AnH100AnswersEachHeaderAsMeasured) {
   const Device device = test_device();
-  if (device.info().capability_major != 9 || device.info().cuda_major != 13 || device.info().cuda_minor != 0) GTEST_SKIP() << "the table is for capability 9.0 with CUDA 13.0";
-  for (const auto& [target, version, code] : std::vector<std::tuple<const char*, int, int>>{
-           {"sm_60", 50, 0}, {"sm_60", 90, 0}, {"sm_61", 50, 0}, {"sm_70", 60, 0}, {"sm_75", 63, 0}, {"sm_80", 70, 0}, {"sm_86", 71, 0}, {"sm_89", 78, 0},
-           {"sm_90", 78, 0}, {"sm_90a", 80, 0}, {"sm_90a", 90, 0}, {"sm_90", 77, 218}, {"sm_90a", 78, 218}, {"sm_90", 89, 222}, {"sm_90", 91, 222},
-           {"sm_100", 86, 218}, {"sm_100a", 86, 218}, {"sm_120", 87, 218}, {"sm_130", 90, 218}}) {
+  if (device.info().capability_major != 9 || device.info().cuda_major != 13 || device.info().cuda_minor != 0)
+    GTEST_SKIP() << "the table is for capability 9.0 with CUDA 13.0";
+  for (const auto& [target, version, code] : std::vector<std::tuple<const char*, int, int>>{{"sm_60", 50, 0},
+                                                                                            {"sm_60", 90, 0},
+                                                                                            {"sm_61", 50, 0},
+                                                                                            {"sm_70", 60, 0},
+                                                                                            {"sm_75", 63, 0},
+                                                                                            {"sm_80", 70, 0},
+                                                                                            {"sm_86", 71, 0},
+                                                                                            {"sm_89", 78, 0},
+                                                                                            {"sm_90", 78, 0},
+                                                                                            {"sm_90a", 80, 0},
+                                                                                            {"sm_90a", 90, 0},
+                                                                                            {"sm_90", 77, 218},
+                                                                                            {"sm_90a", 78, 218},
+                                                                                            {"sm_90", 89, 222},
+                                                                                            {"sm_90", 91, 222},
+                                                                                            {"sm_100", 86, 218},
+                                                                                            {"sm_100a", 86, 218},
+                                                                                            {"sm_120", 87, 218},
+                                                                                            {"sm_130", 90, 218}}) {
     kgen_probe_attempt attempt;
     check(kgen_probe_pair(device, target, version / 10, version % 10, &attempt));
     EXPECT_EQ(attempt.driver_code, code) << target << " with PTX " << version << ": " << attempt.answer;
@@ -73,7 +89,8 @@ TEST(Buffers, ComeFromAPoolOrFromTheCaller) {
 
 TEST(Buffers, OutOfMemoryIsRecoverable) {
   const Device device = test_device();
-  for (const uint64_t bytes : {uint64_t{1} << 45, UINT64_MAX}) EXPECT_EQ(status_of([&] { Buffer(device, bytes); }), KGEN_OUT_OF_MEMORY);
+  for (const uint64_t bytes : {uint64_t{1} << 45, UINT64_MAX})
+    EXPECT_EQ(status_of([&] { Buffer(device, bytes); }), KGEN_OUT_OF_MEMORY);
   EXPECT_TRUE(axpy_works(simple_bundle(), device));
 }
 

@@ -39,8 +39,12 @@ TEST_F(Launching, RefusesWrongArgumentsByName) {
   EXPECT_THAT(refusal([](auto& a) { a[3].value.u64 = 16; }), HasSubstr("its buffer has 400"));
   EXPECT_THAT(refusal([](auto& a) { a[1].strides[0] = 2; }), HasSubstr("Make it contiguous"));
   EXPECT_THAT(refusal([](auto& a) { a[1].buffer = nullptr; }), HasSubstr("null pointer"));
-  EXPECT_THAT(refusal([](auto& a) { a[1].shape[0] = a[2].shape[0] = a[3].shape[0] = 8, a[1].value.u64 = 4; }), HasSubstr("not aligned to 16"));
-  EXPECT_THAT(refusal([](auto& a) { a[1].shape[0] = a[2].shape[0] = a[3].shape[0] = 8, a[3].buffer = a[1].buffer, a[3].value.u64 = 16; }), HasSubstr("overlaps"));
+  EXPECT_THAT(refusal([](auto& a) { a[1].shape[0] = a[2].shape[0] = a[3].shape[0] = 8, a[1].value.u64 = 4; }),
+              HasSubstr("not aligned to 16"));
+  EXPECT_THAT(refusal([](auto& a) {
+                a[1].shape[0] = a[2].shape[0] = a[3].shape[0] = 8, a[3].buffer = a[1].buffer, a[3].value.u64 = 16;
+              }),
+              HasSubstr("overlaps"));
   EXPECT_TRUE(axpy_works(bundle, device));
 }
 
@@ -51,7 +55,9 @@ TEST_F(Launching, ChecksBoundsAndTheWorkspace) {
   const std::array arguments = {tensor(in, KGEN_F32, {1, 4}), tensor(out, KGEN_F32, {1, 4})};
   const Buffer workspace(device, shares.workspace_bytes({1}));
   ASSERT_GT(workspace.size(), 0U);
-  EXPECT_THAT(failure_of([&] { shares.launch(nullptr, arguments, {.workspace = workspace.pointer(), .workspace_bytes = 1}); }), HasSubstr("needs a workspace"));
+  EXPECT_THAT(
+      failure_of([&] { shares.launch(nullptr, arguments, {.workspace = workspace.pointer(), .workspace_bytes = 1}); }),
+      HasSubstr("needs a workspace"));
   EXPECT_THAT(failure_of([&] { shares.workspace_bytes({65}); }), HasSubstr("M <= 64"));
   shares.launch(nullptr, arguments);
   EXPECT_THAT(download<float>(out), ElementsAre(0.125, 0.125, 0.25, 0.5));
@@ -63,7 +69,8 @@ TEST_F(Launching, StaleAndForeignHandlesAreErrors) {
   check(kgen_release(stale));
   EXPECT_THAT(refusal([&](auto& a) { a[1].buffer = stale; }), HasSubstr("stale"));
   EXPECT_EQ(kgen_release(stale), KGEN_INVALID_ARGUMENT);
-  EXPECT_THAT(refusal([&](auto& a) { a[1].buffer = reinterpret_cast<kgen_buffer>(static_cast<kgen_bundle>(bundle)); }), HasSubstr("not a buffer"));
+  EXPECT_THAT(refusal([&](auto& a) { a[1].buffer = reinterpret_cast<kgen_buffer>(static_cast<kgen_bundle>(bundle)); }),
+              HasSubstr("not a buffer"));
   const Device other("sim:id=other");
   const Buffer elsewhere(other, 400);
   EXPECT_THAT(refusal([&](auto& a) { a[1].buffer = elsewhere; }), HasSubstr("device"));
@@ -92,7 +99,8 @@ TEST_F(Launching, AThreadKernelWithMoreThan48KiBOfSharedMemory) {
       %back: u32 = load.shared 65532
       store.global %y, %back
     }
-  })", "--target 75 --no-cubin");
+  })",
+                                    "--target 75 --no-cubin");
   const Buffer out(device, 4);
   Kernel(Bundle(bytes.data(), bytes.size()), device, "far").launch(nullptr, {scalar(77U), tensor(out, KGEN_U32, {1})});
   EXPECT_THAT(download<int>(out), ElementsAre(77));
@@ -114,10 +122,13 @@ TEST_F(Launching, ForeignPtxTakesEveryScalarType) {
   ret;
 })");
   const Buffer out(device, 8);
-  module.launch("total", nullptr, {}, {}, {scalar(-1), scalar(3000000000U), scalar(-(int64_t{1} << 40)), scalar(uint64_t{1} << 41), scalar(0.5F), scalar(0.25), tensor(out, KGEN_F64, {1})});
+  module.launch("total", nullptr, {}, {},
+                {scalar(-1), scalar(3000000000U), scalar(-(int64_t{1} << 40)), scalar(uint64_t{1} << 41), scalar(0.5F),
+                 scalar(0.25), tensor(out, KGEN_F64, {1})});
   EXPECT_THAT(download<double>(out), ElementsAre(0x1p40 + 2999999999.75));
   EXPECT_EQ(status_of([&] { module.launch("total", nullptr, {}, {}, {scalar(1)}); }), KGEN_INVALID_ARGUMENT);
-  EXPECT_EQ(status_of([&] { Module(device, ".version 6.0\n.target sm_60\n.address_size 64\nnonsense"); }), KGEN_INVALID_ARTIFACT);
+  EXPECT_EQ(status_of([&] { Module(device, ".version 6.0\n.target sm_60\n.address_size 64\nnonsense"); }),
+            KGEN_INVALID_ARTIFACT);
 }
 
 }  // namespace

@@ -13,7 +13,9 @@ using testing::HasSubstr;
 class Streams : public testing::Test {
  protected:
   /// y += x
-  void add(kgen_stream on, const Buffer& to, const kgen_launch_options& options = {}) const { axpy.launch(on, axpy_arguments(1, x, to, to), options); }
+  void add(kgen_stream on, const Buffer& to, const kgen_launch_options& options = {}) const {
+    axpy.launch(on, axpy_arguments(1, x, to, to), options);
+  }
   Buffer zeros() const { return upload(device, counting(1000, 0)); }
 
   const Device device = test_device();
@@ -86,11 +88,12 @@ TEST_F(Streams, OneThreadCapturesWhileAnotherLoadsAndFrees) {
   std::jthread loader([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); loads++) {
       EXPECT_EQ(failure_of([&] {
-        const Kernel kernel(Bundle(other.data(), other.size()), device, "other");
-        const Stream own(device);
-        Buffer(device, 4096).write(counting(1024).data(), 4096, own);
-        check(kgen_device_trim(device));
-      }), "");
+                  const Kernel kernel(Bundle(other.data(), other.size()), device, "other");
+                  const Stream own(device);
+                  Buffer(device, 4096).write(counting(1024).data(), 4096, own);
+                  check(kgen_device_trim(device));
+                }),
+                "");
     }
   });
   constexpr int kGraphs = 10;

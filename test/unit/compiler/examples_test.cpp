@@ -35,7 +35,8 @@ TEST_P(Examples, BothLevelsParseBack) {
 TEST_P(Examples, FilesAsPeopleSaveThemGiveTheSameKernel) {
   std::string utf16 = "\xff\xfe";
   for (const char c : source.text()) utf16 += {c, '\0'};
-  for (const std::string& bytes : {"\xef\xbb\xbf" + source.text(), join(split(source.text(), "\n"), "\r\n"), join(split(source.text(), " "), "\t"), utf16})
+  for (const std::string& bytes : {"\xef\xbb\xbf" + source.text(), join(split(source.text(), "\n"), "\r\n"),
+                                   join(split(source.text(), " "), "\t"), utf16})
     EXPECT_EQ(text_of(Program::parse(Source("saved", bytes)).kernels[0]), text_of(program.kernels[0]));
 }
 
@@ -46,8 +47,11 @@ TEST_P(Examples, StayWithinEachTarget) {
     for (const ThreadKernel& kernel : lowered.kernels) {
       EXPECT_TRUE(target.name() == "sm_90a" || !kernel.features().has(Feature::kWgmma)) << target.name();
       for (const Launch& launch : kernel.launches) {
-        const bool guarded = target.kind != Target::kPlain || std::ranges::count(launch.when.terms(), kSharedLimitName, &Expr::Term::name) > 0;
-        EXPECT_LE(kernel.functions[launch.entry].entry.shared_bytes, guarded ? target.shared_kib_per_block << 10 : kPortableSharedBytes) << target.name();
+        const bool guarded = target.kind != Target::kPlain ||
+                             std::ranges::count(launch.when.terms(), kSharedLimitName, &Expr::Term::name) > 0;
+        EXPECT_LE(kernel.functions[launch.entry].entry.shared_bytes,
+                  guarded ? target.shared_kib_per_block << 10 : kPortableSharedBytes)
+            << target.name();
       }
     }
   }
@@ -62,12 +66,14 @@ TEST_P(Examples, TheAssemblerTakesThemForEveryTargetThatItKnows) {
     for (const Image& image : kernel.images) {
       ASSERT_FALSE(image.code->cubin.empty()) << image.target;
       for (size_t i = 0; i < image.resources.size(); i++)
-        EXPECT_EQ(image.resources[i].spill_bytes + image.resources[i].stack_bytes, 0) << image.plan.entries[i].name << " on " << image.target;
+        EXPECT_EQ(image.resources[i].spill_bytes + image.resources[i].stack_bytes, 0)
+            << image.plan.entries[i].name << " on " << image.target;
     }
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Examples, testing::ValuesIn(example_names()), [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(All, Examples, testing::ValuesIn(example_names()),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace kgen::test

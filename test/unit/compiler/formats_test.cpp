@@ -29,7 +29,8 @@ TEST(Blocks, QuantisingErrsNoMoreThanItsBitsImply) {
   for (const TypeInfo& type : all_types()) {
     if (!is_block(type.type)) continue;
     const int bits = type.bytes * 8 / type.block - (type.type == DType::kQ4_1 || type.type == DType::kQ5_1 ? 1 : 0);
-    EXPECT_LT(compare("", encode(type.type, values.shape, decode(values)), values, 0).error, 4 * std::pow(4, -bits)) << type.name;
+    EXPECT_LT(compare("", encode(type.type, values.shape, decode(values)), values, 0).error, 4 * std::pow(4, -bits))
+        << type.name;
   }
 }
 
@@ -39,7 +40,8 @@ TEST(Npy, EveryTypeSurvivesARoundTripAndNoTruncationDoes) {
     const std::string file = write_npy(tensor);
     const HostTensor back = read_npy(file, type.type, "x.npy");
     EXPECT_TRUE(back.shape == tensor.shape && back.bytes == tensor.bytes) << type.name;
-    for (size_t size = 0; size < file.size(); size += 7) EXPECT_THAT(failure_of([&] { read_npy(file.substr(0, size), type.type, "x.npy"); }), HasSubstr("x.npy"));
+    for (size_t size = 0; size < file.size(); size += 7)
+      EXPECT_THAT(failure_of([&] { read_npy(file.substr(0, size), type.type, "x.npy"); }), HasSubstr("x.npy"));
   }
 }
 
@@ -47,12 +49,14 @@ TEST(Gguf, ReadsATensorAndNoTruncation) {
   ByteWriter out;
   out.raw("GGUF"), out.number(3U), out.number(uint64_t{1}), out.number(uint64_t{1});
   out.text("general.alignment"), out.number(4U), out.number(8U);
-  out.text("w"), out.number(2U), out.number(uint64_t{2}), out.number(uint64_t{1}), out.number(0U), out.number(uint64_t{0});
+  out.text("w"), out.number(2U), out.number(uint64_t{2}), out.number(uint64_t{1}), out.number(0U),
+      out.number(uint64_t{0});
   out.raw(std::string(-out.bytes().size() % 8, '\0') + "12345678");
   const Gguf file = read_gguf(out.bytes(), "m.gguf");
   EXPECT_THAT(file.tensor("w").shape, testing::ElementsAre(1, 2));
   EXPECT_EQ(file.tensor("w").bytes, "12345678");
-  for (size_t size = 0; size < out.bytes().size(); size++) EXPECT_THAT(failure_of([&] { read_gguf(out.bytes().substr(0, size), "m.gguf"); }), HasSubstr("m.gguf"));
+  for (size_t size = 0; size < out.bytes().size(); size++)
+    EXPECT_THAT(failure_of([&] { read_gguf(out.bytes().substr(0, size), "m.gguf"); }), HasSubstr("m.gguf"));
 }
 
 TEST(Expressions, FoldingAgreesWithEvaluation) {

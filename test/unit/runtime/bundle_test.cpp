@@ -16,7 +16,8 @@ kgen_status open_status(std::string_view bytes) {
 
 TEST(Bundles, EveryTruncationIsAnInvalidArtifact) {
   const std::string& bytes = simple_bytes();
-  for (size_t size = 0; size < bytes.size(); size++) ASSERT_EQ(open_status(bytes.substr(0, size)), KGEN_INVALID_ARTIFACT) << size;
+  for (size_t size = 0; size < bytes.size(); size++)
+    ASSERT_EQ(open_status(bytes.substr(0, size)), KGEN_INVALID_ARTIFACT) << size;
   EXPECT_EQ(open_status(bytes + "x"), KGEN_INVALID_ARTIFACT);
 }
 

@@ -7,7 +7,8 @@
 #include <cuda.h>
 
 // CUDA 12 dropped this declaration, and drivers still export the symbol.
-extern "C" CUresult cuGraphInstantiate_v2(CUgraphExec*, CUgraph, CUgraphNode*, char*, size_t);  // NOLINT(readability-identifier-naming)
+extern "C" CUresult cuGraphInstantiate_v2(CUgraphExec*, CUgraph, CUgraphNode*, char*,
+                                          size_t);  // NOLINT(readability-identifier-naming)
 
 namespace kgen::test {
 namespace {
@@ -23,7 +24,8 @@ TEST(DriverAbi, AgreesWithCudaH) {
   KGEN_DRIVER_RESULTS(KGEN_CHECK_CONSTANT)
   KGEN_DRIVER_CONSTANTS(KGEN_CHECK_CONSTANT)
   // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define KGEN_CHECK_FUNCTION(name, symbol, since, parameters) EXPECT_EQ(layout_of(static_cast<cu::Result(*) parameters>(nullptr)), layout_of(decltype(&symbol){})) << #symbol;
+#define KGEN_CHECK_FUNCTION(name, symbol, since, parameters) \
+  EXPECT_EQ(layout_of(static_cast<cu::Result(*) parameters>(nullptr)), layout_of(decltype(&symbol){})) << #symbol;
   KGEN_DRIVER_FUNCTIONS(KGEN_CHECK_FUNCTION)
   EXPECT_EQ(sizeof(cu::LaunchAttribute), sizeof(CUlaunchAttribute));
   EXPECT_EQ(offsetof(cu::LaunchAttribute, value), offsetof(CUlaunchAttribute, value));

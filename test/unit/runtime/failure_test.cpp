@@ -83,7 +83,11 @@ TEST(Failures, AfterAStickyFaultEveryCallGivesTheFirstCause) {
 TEST(Failures, AForkedChildGetsAClearError) {
   const Device device("sim");
   const pid_t child = fork();
-  if (child == 0) _exit(kgen_device_synchronize(device) == KGEN_RUNTIME_UNAVAILABLE && std::string(kgen_last_error()).find("forked") != std::string::npos ? 0 : 1);
+  if (child == 0)
+    _exit(kgen_device_synchronize(device) == KGEN_RUNTIME_UNAVAILABLE &&
+                  std::string(kgen_last_error()).find("forked") != std::string::npos
+              ? 0
+              : 1);
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);

@@ -19,7 +19,9 @@ std::string image_on(const Bundle& bundle, const std::string& card) {
   return Kernel(bundle, device, "axpy").image();
 }
 
-bool has_cubins() { return !read_bundle(compile(kSimpleSource, "--target 80"), "").kernels[0].images[0].code->cubin.empty(); }
+bool has_cubins() {
+  return !read_bundle(compile(kSimpleSource, "--target 80"), "").kernels[0].images[0].code->cubin.empty();
+}
 
 struct Machine {
   const char* card;
@@ -38,7 +40,8 @@ TEST_P(Machines, RunABundleForAllTargets) {
     if (flags.ends_with("cubin")) EXPECT_THAT(linear.image(), testing::StartsWith(strf("{} PTX", GetParam().ptx)));
     // Q6_K blocks in which every weight is 1: codes of 33, and scales of 1.
     std::vector<uint8_t> block(210, 0x11);
-    std::fill_n(block.begin() + 128, 64, 0xaa), std::fill_n(block.begin() + 192, 16, 1), block[208] = 0, block[209] = 0x3c;
+    std::fill_n(block.begin() + 128, 64, 0xaa), std::fill_n(block.begin() + 192, 16, 1), block[208] = 0,
+                                                                                         block[209] = 0x3c;
     std::vector<uint8_t> weights;
     for (int i = 0; i < 512; i++) weights.insert(weights.end(), block.begin(), block.end());
     const Buffer w = upload(device, weights);
@@ -46,9 +49,12 @@ TEST_P(Machines, RunABundleForAllTargets) {
     for (const int64_t m : {1, 4, 20}) {
       const Buffer x = upload(device, std::vector<float>(m * 512, 1));
       const Buffer y = upload(device, std::vector<float>(m * 256, 3));
-      linear.launch(nullptr, {tensor(x, KGEN_F32, {m, 512}), tensor(w, KGEN_Q6_K, {256, 512}), tensor(bias, KGEN_F32, {256}), tensor(y, KGEN_F32, {m, 256}), tensor(y, KGEN_F32, {m, 256})});
+      linear.launch(nullptr,
+                    {tensor(x, KGEN_F32, {m, 512}), tensor(w, KGEN_Q6_K, {256, 512}), tensor(bias, KGEN_F32, {256}),
+                     tensor(y, KGEN_F32, {m, 256}), tensor(y, KGEN_F32, {m, 256})});
       const std::vector<float> got = download<float>(y);
-      for (size_t i = 0; i < got.size(); i++) ASSERT_NEAR(got[i], 515 + i % 256, 0.3) << linear.image() << ", M = " << m;
+      for (size_t i = 0; i < got.size(); i++)
+        ASSERT_NEAR(got[i], 515 + i % 256, 0.3) << linear.image() << ", M = " << m;
     }
   }
   kgen_probe_attempt chosen;
@@ -56,15 +62,26 @@ TEST_P(Machines, RunABundleForAllTargets) {
   EXPECT_STREQ(chosen.target, GetParam().native);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Images, Machines,
-    testing::ValuesIn(std::vector<Machine>{
-        {"6.1,cuda=11.4", "sm_61", "sm_61"}, {"6.1,cuda=12.4", "sm_61", "sm_61"}, {"7.0,cuda=11.0", "sm_61", "sm_70"}, {"7.5,cuda=11.8", "sm_75", "sm_75"},
-        {"8.0,cuda=11.0", "sm_80", "sm_80"}, {"8.0,cuda=13.0", "sm_80", "sm_80"}, {"8.6,cuda=11.4", "sm_86", "sm_86"}, {"8.6,cuda=12.4", "sm_86", "sm_86"},
-        {"8.7,cuda=11.4", "sm_86", "sm_87"}, {"8.9,cuda=11.8", "sm_89", "sm_89"}, {"9.0,cuda=11.8", "sm_89", "sm_90"}, {"9.0,cuda=12.0", "sm_90a", "sm_90a"},
-        {"9.0,cuda=13.0", "sm_90a", "sm_90a"}, {"10.0,cuda=12.8", "sm_100", "sm_100a"}, {"10.3,cuda=12.9", "sm_100", "sm_103a"},
-        {"11.0,cuda=13.0", "sm_100", "sm_110a"}, {"12.0,cuda=12.8", "sm_120", "sm_120a"}, {"12.1,cuda=12.9", "sm_120", "sm_121a"},
-        {"13.0,cuda=14.0", "sm_120", "sm_121"}}));
+INSTANTIATE_TEST_SUITE_P(Images, Machines,
+                         testing::ValuesIn(std::vector<Machine>{{"6.1,cuda=11.4", "sm_61", "sm_61"},
+                                                                {"6.1,cuda=12.4", "sm_61", "sm_61"},
+                                                                {"7.0,cuda=11.0", "sm_61", "sm_70"},
+                                                                {"7.5,cuda=11.8", "sm_75", "sm_75"},
+                                                                {"8.0,cuda=11.0", "sm_80", "sm_80"},
+                                                                {"8.0,cuda=13.0", "sm_80", "sm_80"},
+                                                                {"8.6,cuda=11.4", "sm_86", "sm_86"},
+                                                                {"8.6,cuda=12.4", "sm_86", "sm_86"},
+                                                                {"8.7,cuda=11.4", "sm_86", "sm_87"},
+                                                                {"8.9,cuda=11.8", "sm_89", "sm_89"},
+                                                                {"9.0,cuda=11.8", "sm_89", "sm_90"},
+                                                                {"9.0,cuda=12.0", "sm_90a", "sm_90a"},
+                                                                {"9.0,cuda=13.0", "sm_90a", "sm_90a"},
+                                                                {"10.0,cuda=12.8", "sm_100", "sm_100a"},
+                                                                {"10.3,cuda=12.9", "sm_100", "sm_103a"},
+                                                                {"11.0,cuda=13.0", "sm_100", "sm_110a"},
+                                                                {"12.0,cuda=12.8", "sm_120", "sm_120a"},
+                                                                {"12.1,cuda=12.9", "sm_120", "sm_121a"},
+                                                                {"13.0,cuda=14.0", "sm_120", "sm_121"}}));
 
 // cupy/cupy#7455
 TEST(Images, ACardNewerThanTheTableTakesPlainPtx) {
@@ -84,14 +101,18 @@ TEST(Images, ACubinComesFirstAndARefusedOneFallsBackToPtx) {
 // NVIDIA/numba-cuda#163
 TEST(Images, PtxThatIsTooNewNamesBothVersionsAndTheDriver) {
   EXPECT_THAT(image_on(bundle_for("--target 86"), "8.6,cuda=12.4"), HasSubstr("sm_86"));
-  EXPECT_THAT(failure_of([] { Kernel(bundle_for("--target 86 --ptx-version 8.7 --no-cubin"), Device("sim:8.6,cuda=12.4"), "axpy"); }),
-              AllOf(HasSubstr("up to 8.4"), HasSubstr("8.7 needs driver 570"), HasSubstr("kgen compile test.kg --target sm_86 --min-driver 12.4")));
+  EXPECT_THAT(failure_of([] {
+                Kernel(bundle_for("--target 86 --ptx-version 8.7 --no-cubin"), Device("sim:8.6,cuda=12.4"), "axpy");
+              }),
+              AllOf(HasSubstr("up to 8.4"), HasSubstr("8.7 needs driver 570"),
+                    HasSubstr("kgen compile test.kg --target sm_86 --min-driver 12.4")));
 }
 
 // halide/Halide#4965
 TEST(Images, AnImageNewerThanTheCardNamesBothAndTheFix) {
   EXPECT_EQ(status_of([] { Kernel(bundle_for("--target 90"), Device("sim:7.5"), "axpy"); }), KGEN_UNSUPPORTED_TARGET);
-  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("sm_90a PTX"), HasSubstr("sm_90 PTX"), HasSubstr("the card has 7.5"), HasSubstr("--target sm_75")));
+  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("sm_90a PTX"), HasSubstr("sm_90 PTX"), HasSubstr("the card has 7.5"),
+                                       HasSubstr("--target sm_75")));
 }
 
 TEST(Images, MinDriverKeepsTheTargetOnAnOldDriver) {
@@ -102,13 +123,15 @@ TEST(Images, MinDriverKeepsTheTargetOnAnOldDriver) {
 TEST(Images, AStickyErrorAtLoadIsBlamedOnEarlierWork) {
   const Device device("sim:fail=cuModuleLoadDataEx:716");
   EXPECT_EQ(status_of([&] { Kernel(simple_bundle(), device, "axpy"); }), KGEN_DEVICE_LOST);
-  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("CUDA_ERROR_MISALIGNED_ADDRESS"), HasSubstr("Earlier work"), testing::Not(HasSubstr("sm_60"))));
+  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("CUDA_ERROR_MISALIGNED_ADDRESS"), HasSubstr("Earlier work"),
+                                       testing::Not(HasSubstr("sm_60"))));
 }
 
 TEST(Images, AProbeThatFindsNothingListsEveryAnswer) {
   kgen_probe_attempt chosen;
   EXPECT_EQ(kgen_probe(Device("sim:7.5,ptx=221"), nullptr, nullptr, &chosen), KGEN_UNSUPPORTED_TARGET);
-  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("sm_75 with PTX 6.3"), HasSubstr("sm_60 with PTX 5.0"), HasSubstr("(221)"), HasSubstr("libnvidia-ptxjitcompiler")));
+  EXPECT_THAT(kgen_last_error(), AllOf(HasSubstr("sm_75 with PTX 6.3"), HasSubstr("sm_60 with PTX 5.0"),
+                                       HasSubstr("(221)"), HasSubstr("libnvidia-ptxjitcompiler")));
 }
 
 }  // namespace

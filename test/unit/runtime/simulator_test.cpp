@@ -17,7 +17,9 @@ std::string verdict(const std::string& body) {
       %at: u32 = mul %t, 4
       {}
     }}
-  }})", join(split(body, ";"), "\n")), "--target 90 --no-cubin");
+  }})",
+                                         join(split(body, ";"), "\n")),
+                                    "--target 90 --no-cubin");
   const Device device(strf("sim:id=broken{}", serial++).c_str());
   const Buffer y = upload(device, std::vector<int>(64));
   return failure_of([&] {
@@ -27,20 +29,29 @@ std::string verdict(const std::string& body) {
 }
 
 std::string ptx_verdict(const std::string& card, const std::string& header, const std::string& body) {
-  return failure_of([&] { Module(Device(card.c_str()), strf("{}\n.address_size 64\n.visible .entry k() {{\n{}\nret;\n}}", header, body)); });
+  return failure_of([&] {
+    Module(Device(card.c_str()), strf("{}\n.address_size 64\n.visible .entry k() {{\n{}\nret;\n}}", header, body));
+  });
 }
 
 TEST(Simulator, OutOfBounds) {
   EXPECT_THAT(verdict("%p: u64 = add %y, 4096; store.global %p, %t"),
-              AllOf(HasSubstr("kernel broken__main"), HasSubstr("thread ("), HasSubstr("PTX line"), HasSubstr("out-of-bounds write")));
-  EXPECT_THAT(verdict("%far: u32 = add %at, 772; store.shared %far, %t"), AllOf(HasSubstr("thread (63"), HasSubstr("shared memory")));
+              AllOf(HasSubstr("kernel broken__main"), HasSubstr("thread ("), HasSubstr("PTX line"),
+                    HasSubstr("out-of-bounds write")));
+  EXPECT_THAT(verdict("%far: u32 = add %at, 772; store.shared %far, %t"),
+              AllOf(HasSubstr("thread (63"), HasSubstr("shared memory")));
 }
 
-TEST(Simulator, Misaligned) { EXPECT_THAT(verdict("%p: u64 = add %y, 2; store.global %p, %t"), HasSubstr("misaligned")); }
+TEST(Simulator, Misaligned) {
+  EXPECT_THAT(verdict("%p: u64 = add %y, 2; store.global %p, %t"), HasSubstr("misaligned"));
+}
 
 TEST(Simulator, ARace) {
   const auto mirror = [](const char* between) {
-    return verdict(strf("store.shared %at, %t; {}; %other: u32 = sub 252, %at; %v: u32 = load.shared %other; %s: u32 = atomic.add.global %y, %v", between));
+    return verdict(
+        strf("store.shared %at, %t; {}; %other: u32 = sub 252, %at; %v: u32 = load.shared %other; %s: u32 = "
+             "atomic.add.global %y, %v",
+             between));
   };
   EXPECT_THAT(mirror("barrier.warp"), HasSubstr("a race on shared byte"));
   EXPECT_EQ(mirror("barrier"), "");
@@ -48,21 +59,29 @@ TEST(Simulator, ARace) {
 
 TEST(Simulator, AMissingWait) {
   const auto copy = [](const char* wait) {
-    return verdict(strf("%to: u32 = mul %t, 16; copy.async %to, %y, 16; copy.commit; {}; %v: u32 = load.shared %to; %s: u32 = atomic.add.global %y, %v", wait));
+    return verdict(
+        strf("%to: u32 = mul %t, 16; copy.async %to, %y, 16; copy.commit; {}; %v: u32 = load.shared %to; %s: u32 = "
+             "atomic.add.global %y, %v",
+             wait));
   };
   EXPECT_THAT(copy("copy.wait 1"), HasSubstr("unfinished copy"));
   EXPECT_EQ(copy("copy.wait 0"), "");
 }
 
 TEST(Simulator, Deadlocks) {
-  EXPECT_THAT(verdict("%low: i1 = lt %t, 32; if %low {; barrier.group 1, 64; } else {; barrier.group 2, 64; }"), AllOf(HasSubstr("deadlock"), HasSubstr("at a barrier")));
-  EXPECT_THAT(verdict("%first: i1 = eq %t, 0; if %first {; mbarrier.init 0, 1; }; barrier; mbarrier.wait 0, 0"), HasSubstr("deadlock"));
-  EXPECT_THAT(verdict("loop {; %v: u32 = load.volatile %y; %set: i1 = ne %v, 0; break_if %set; }"), HasSubstr("deadlock"));
+  EXPECT_THAT(verdict("%low: i1 = lt %t, 32; if %low {; barrier.group 1, 64; } else {; barrier.group 2, 64; }"),
+              AllOf(HasSubstr("deadlock"), HasSubstr("at a barrier")));
+  EXPECT_THAT(verdict("%first: i1 = eq %t, 0; if %first {; mbarrier.init 0, 1; }; barrier; mbarrier.wait 0, 0"),
+              HasSubstr("deadlock"));
+  EXPECT_THAT(verdict("loop {; %v: u32 = load.volatile %y; %set: i1 = ne %v, 0; break_if %set; }"),
+              HasSubstr("deadlock"));
 }
 
 TEST(Simulator, AConstParameterThatIsStillBeingWritten) {
-  const std::string bytes = compile("kernel copy(x: f32[64, 256]) -> (y: f32[64, 256]) { y = x }\n"
-                                    "kernel gemv(x: f32[1, 256], const w: f32[64, 256]) -> (y: f32[1, 64]) { y = linear(x, w) }", "--target 90 --no-cubin");
+  const std::string bytes = compile(
+      "kernel copy(x: f32[64, 256]) -> (y: f32[64, 256]) { y = x }\n"
+      "kernel gemv(x: f32[1, 256], const w: f32[64, 256]) -> (y: f32[1, 64]) { y = linear(x, w) }",
+      "--target 90 --no-cubin");
   const Bundle bundle(bytes.data(), bytes.size());
   const Device device("sim:id=early");
   const Buffer x(device, 65536);
@@ -78,8 +97,10 @@ TEST(Simulator, AConstParameterThatIsStillBeingWritten) {
 TEST(Simulator, RejectsWhatItsDriverWouldAndWhatItLacks) {
   EXPECT_EQ(ptx_verdict("sim:8.6,cuda=11.8", ".version 7.8\n.target sm_86", ""), "");
   EXPECT_THAT(ptx_verdict("sim:8.6,cuda=11.8", ".version 8.0\n.target sm_86", ""), HasSubstr("(222)"));
-  EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "griddepcontrol.wait;"), HasSubstr("not supported on sm_80"));
-  EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "pmevent 1;"), HasSubstr("does not know this instruction"));
+  EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "griddepcontrol.wait;"),
+              HasSubstr("not supported on sm_80"));
+  EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "pmevent 1;"),
+              HasSubstr("does not know this instruction"));
 }
 
 }  // namespace
