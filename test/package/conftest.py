@@ -1,0 +1,41 @@
+"""These tests use kgen as its users do: installed, packaged or fetched, from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KGEN_BUILD", ROOT / "build"))
+
+
+def run(*command, **options):
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert result.returncode == 0, result.stdout
+    return result.stdout
+
+
+def build(source, *flags):
+    run("cmake", "-S", source, "-B", source / "out", *flags)
+    return run("cmake", "--build", source / "out", "--parallel", str(os.cpu_count()))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    os.environ["KGEN_DEVICE"] = os.environ.get("KGEN_TEST_DEVICE", "sim")
+    os.environ["KGEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installation that has been moved."""
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first", "--strip")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture
+def app(tmp_path):
+    return Path(shutil.copytree(ROOT / "examples/cmake_app", tmp_path / "my app"))
