@@ -1,0 +1,2 @@
+add_executable(kgen_launch_cost launch_cost.cpp)
+target_link_libraries(kgen_launch_cost PRIVATE kgen_runtime_static)

@@ -1,0 +1,6 @@
+foreach(name source bundle gguf npy ptx)
+  add_executable(fuzz_${name} ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE kgen_ir)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()
+target_link_libraries(fuzz_ptx PRIVATE kgen_sim_static)
