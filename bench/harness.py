@@ -17,7 +17,9 @@ def run_on_source(command: str, source: str, *flags: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "bench.kg"
         path.write_text(source)
-        return json.loads(subprocess.run([KGEN, command, path, "--json", *flags], check=True, stdout=subprocess.PIPE).stdout)
+        return json.loads(
+            subprocess.run([KGEN, command, path, "--json", *flags], check=True, stdout=subprocess.PIPE).stdout
+        )
 
 
 def bench(source: str, *flags: str) -> dict[str, Any]:

@@ -80,6 +80,25 @@ Values BlockReader::levels(int offset, int count) const {
   return codes;
 }
 
+Value BlockReader::fragment_levels(int offset, const Value& quarter) const {
+  const int item = offset % format_.size();
+  Value codes = Value::u32(0);
+  for (const Plane& plane : format_.codes) {
+    const Value at = block_.value + (offset / format_.size() * format_.bytes() + plane.offset + plane.byte_of(item));
+    Value placed;
+    if (plane.run == 1) {
+      const Value bits = k_.load_narrow(block_.space, 2, at) >> quarter * 2;
+      placed = ((bits & 3) | (bits >> 6 & 12)) * 0x204081;
+    } else {
+      placed = k_.op("permute", {k_.load_narrow(block_.space, 2, at + quarter * 2),
+                                 k_.load_narrow(block_.space, 2, at + quarter * 2 + 8), 0x5410}) >>
+               plane.shift_of(item);
+    }
+    codes = codes | (placed & ((1 << plane.bits) - 1) * kEachByte) << plane.position;
+  }
+  return format_.table.empty() ? codes : look_up(codes);
+}
+
 Values BlockReader::small_integers(const Field& field, int offset, int count) const {
   const Values packed = gather(field, offset / format_.size(), format_.group, offset % format_.size(), count);
   Values result(count);

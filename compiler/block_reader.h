@@ -18,6 +18,9 @@ class BlockReader {
 
   /// The levels of `count` elements, up to 16, four to a word.
   Values levels(int offset, int count) const;
+  /// Of the 16 elements at `offset`, the levels that a lane of a tensor-core fragment holds: 2 q, 2 q + 1, 2 q + 8 and
+  /// 2 q + 9, where q is its quarter. The place must start a block.
+  Value fragment_levels(int offset, const Value& quarter) const;
 
   struct Affine {
     Value scale;

@@ -20,6 +20,21 @@ std::span<const Knob> knobs() {
       {"mma.tiles", 1, 16, "tiles of 16 weight rows that a block may own", {2, 4, 8, 16}},
       {"mma.from", 1, 9, "fewest rows of activations that use the tensor cores", {1, 2}},
       {"rows.values", 1, 64, "elements that a thread of a row op holds", {8, 16, 32, 64}},
+      {"gemm.tile", 0, 2, "size of a GEMM's tile: 0 small, 1 medium, 2 large", {0, 1, 2}},
+      {"gemm.stages", 2, 16, "most stages of a GEMM's pipeline", {2, 3, 4, 6, 16}},
+      {"gemm.cluster", 1, 2, "blocks that share a tile of weights", {1, 2}},
+      {"gemm.band", 1, 64, "rows of tiles that are walked together, for L2's sake", {2, 4, 8, 16, 32}},
+      {"gemm.splits", 1, 32, "parts that K is split into, as far as the workspace allows", {1, 2, 3, 4, 6, 8}},
+      {"gemm.store", 0, 1, "1 writes a GEMM's results by tile copies", {0, 1}},
+      {"gemm.depth", 8, 16, "columns of a step of the GEMM on the plain cores", {8, 16}},
+      {"wgmma", 0, 1, "0 uses mma where wgmma exists", {0, 1}},
+      {"attention.keys", 16, 128, "keys of a step of attention over many queries", {32, 64, 96, 128}},
+      {"attention.stages", 2, 8, "stages of attention's pipeline", {2, 3, 4, 6}},
+      {"attention.registers", 0, 1, "1 keeps the queries of wgmma in registers, where they fit", {0, 1}},
+      {"attention.turns", 0, 1, "1 makes two warpgroups take turns at the tensor cores", {0, 1}},
+      {"attention.warps", 1, 8, "warps that share the keys of a block, over few queries", {1, 2, 4, 8}},
+      {"attention.blocks", 1, 8, "blocks for each SM that the keys are split over", {1, 2, 3, 4}},
+      {"attention.cluster", 0, 65536, "most keys that one cluster merges, with no second launch", {0, 65536}},
   };
   return kKnobs;
 }

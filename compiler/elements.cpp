@@ -47,26 +47,6 @@ Value to_bits(Builder& k, Features features, DType type, const Value& value) {
   }
 }
 
-Values pack(Builder& k, Features features, DType type, const Values& values) {
-  const size_t size = info(type).bytes;
-  Values words;
-  if (size == 2 && !is_integer(type) && values.size() > 1 && values[0].type() == Type::kF32 &&
-      features.has(Feature::kBf16)) {
-    for (size_t i = 0; i < values.size(); i += 2)
-      words.push_back(k.op(strf("to_{}x2", name_of(type)), {values[i], values[i + 1]}));
-    return words;
-  }
-  for (size_t i = 0; i < values.size(); i++) {
-    const Value bits = to_bits(k, features, type, values[i]);
-    if (i * size % 4 == 0) {
-      words.push_back(bits);
-    } else {
-      words.back() = words.back() | bits << i * size % 4 * 8;
-    }
-  }
-  return words;
-}
-
 Values load_registers(Builder& k, Type type, const Address& at, int bytes) {
   const int size = is_wide(type) ? 8 : 4;
   const int width = power_of_two_in(bytes, std::min(at.alignment, 16));
@@ -124,13 +104,33 @@ Value cast_element(Builder& k, Features features, DType type, const Value& value
   return from_bits(k, type, to_bits(k, features, type, value));
 }
 
+Values pack_elements(Builder& k, Features features, DType type, const Values& values) {
+  const size_t size = info(type).bytes;
+  Values words;
+  if (size == 2 && !is_integer(type) && values.size() > 1 && values[0].type() == Type::kF32 &&
+      features.has(Feature::kBf16)) {
+    for (size_t i = 0; i < values.size(); i += 2)
+      words.push_back(k.op(strf("to_{}x2", name_of(type)), {values[i], values[i + 1]}));
+    return words;
+  }
+  for (size_t i = 0; i < values.size(); i++) {
+    const Value bits = to_bits(k, features, type, values[i]);
+    if (i * size % 4 == 0) {
+      words.push_back(bits);
+    } else {
+      words.back() = words.back() | bits << i * size % 4 * 8;
+    }
+  }
+  return words;
+}
+
 void store_elements(Builder& k, Features features, DType type, const Address& at, const Values& values) {
   const int size = info(type).bytes;
   const int bytes = static_cast<int>(values.size()) * size;
   const int width = power_of_two_in(bytes, std::min(at.alignment, 16));
   for (int offset = 0; offset < bytes; offset += width) {
     const auto first = values.begin() + offset / size;
-    const Values words = pack(k, features, type, Values(first, first + width / size));
+    const Values words = pack_elements(k, features, type, Values(first, first + width / size));
     if (width < 4) {
       k.store_narrow(at.space, width, at.value + offset, words[0]);
     } else {

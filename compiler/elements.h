@@ -31,6 +31,9 @@ Value from_bits(Builder& k, DType type, const Value& bits);
 /// The language's `cast`: the value that `type` would hold, in its register type.
 Value cast_element(Builder& k, Features features, DType type, const Value& value);
 
+/// Casts, and gives the bytes that memory would hold, as words.
+Values pack_elements(Builder& k, Features features, DType type, const Values& values);
+
 /// Casts and stores.
 void store_elements(Builder& k, Features features, DType type, const Address& at, const Values& values);
 

@@ -14,10 +14,24 @@ bool uses_dependent_launch(const Case& c) { return c.has(Feature::kDependentLaun
 Value Frame::argument(const Expr& expr, Type type, ThreadParameter::Kind kind) {
   if (const std::optional<int64_t> number = expr.number()) return {this, Operand::integer(type, *number)};
   for (size_t i = 0; i < arguments_.size(); i++)
-    if (arguments_[i] == expr && function().parameters[i].value.type == type)
+    if (arguments_[i] == expr && function().parameters[i].value.type == type && function().parameters[i].kind == kind)
       return {this, function().parameters[i].value};
   arguments_.push_back(expr);
   return parameter(type, kind);
+}
+
+Address Frame::pointer(const Expr& address, bool constant) {
+  return {constant ? Space::kConst : Space::kGlobal,
+          argument(address, Type::kU64, constant ? ThreadParameter::kConstPointer : ThreadParameter::kPointer), 16};
+}
+
+Value Frame::tensor_map(const Expr& address, bool constant, TensorMap map) {
+  map.argument = static_cast<uint32_t>(arguments_.size());
+  arguments_.push_back(address);
+  maps_.push_back(std::move(map));
+  const Value value = parameter(Type::kU64, constant ? ThreadParameter::kConstMap : ThreadParameter::kMap);
+  when(thread() == 0, [&] { run("prefetch.map", {value}); });
+  return value;
 }
 
 Value Frame::count(const Expr& expr, int64_t bound) {
@@ -64,7 +78,8 @@ void Frame::unrolled_loop(const Value& from, const Value& to, int step, int fact
 }
 
 void Frame::launch(const Expr& grid) {
-  case_.lowering().add(std::move(function()), {.when = case_.when(), .grid = {grid, 1, 1}, .arguments = arguments_});
+  case_.lowering().add(std::move(function()),
+                       {.when = case_.when(), .grid = {grid, 1, 1}, .arguments = arguments_, .maps = maps_});
 }
 
 void Frame::prefetch_constants(const Step& step) {

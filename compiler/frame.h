@@ -24,13 +24,17 @@ class Frame : public Builder {
 
   /// A value that the plan computes on the host.
   Value argument(const Expr& expr, Type type, ThreadParameter::Kind kind = ThreadParameter::kValue);
+  /// One that the case proves to be below 2^31.
+  Value narrow(const Expr& expr) { return argument(expr, Type::kU32); }
+  Address pointer(const Expr& address, bool constant = false);
+  Value tensor_map(const Expr& address, bool constant, TensorMap map);
   /// As u32 where `bound` proves that it fits, else as u64.
   Value count(const Expr& expr, int64_t bound);
   Value dim(const Dim& dim) { return count(dim, case_.bound(dim)); }
 
   /// Lets the next launch start early, where the target can.
   void release_next();
-  /// Comes before any write, and any read of what is not const, outside all control flow.
+  /// Comes before any write, and any read of what is not const, on every path.
   void await_previous();
 
   /// Shares items out among the blocks, however many there are, and returns the grid that `launch` needs.
@@ -51,6 +55,9 @@ class Frame : public Builder {
 
   /// The epilogue: computes and writes the group's root from its anchors' elements at `at`, one list for each anchor.
   void finish(const Group& group, const Index& at, const std::vector<Values>& anchors);
+  /// Its two halves, for a schedule that overlaps the loads of many vectors or writes them in its own way.
+  Values epilogue(const Group& group, const Index& at, const std::vector<Values>& anchors);
+  void deliver(const Group& group, const Index& at, const Values& values);
   /// Computes and writes the root of a group that has no anchor.
   void finish(NodeId root, const Index& at, int count);
   /// Casts and writes to a stored value, or a view of one.
@@ -74,12 +81,14 @@ class Frame : public Builder {
   void through_view(NodeId id, const Index& at, int count, const Piece& piece);
   Address row_address(NodeId id, const Value& row);
   Values load_stored(NodeId id, const Index& at, int count);
+  Values root_values(NodeId root, const Index& at, int count);
   Values compute(NodeId id, const Index& at, int count);
   Values compute_elementwise(const Node& op, const Index& at, int count);
   Values compute_embed(const Node& op, const Index& at, int count);
 
   Case case_;
   std::vector<Expr> arguments_;
+  std::vector<TensorMap> maps_;
   std::map<NodeId, Values> anchor_values_;
 };
 

@@ -88,22 +88,37 @@ void Frame::write(NodeId id, const Index& at, const Values& values) {
                });
 }
 
-void Frame::finish(NodeId root, const Index& at, int count) {
+Values Frame::root_values(NodeId root, const Index& at, int count) {
+  if (anchor_values_.contains(root)) return read(root, at, count);
   // Writing casts anyway.
-  const bool computed = !anchor_values_.contains(root) && node(root).op != Op::kCast;
-  write(root, at,
-        computed ? compute(root, at, count)
-                 : read(anchor_values_.contains(root) ? root : node(root).operands[0], at, count));
+  return node(root).op == Op::kCast ? read(node(root).operands[0], at, count) : compute(root, at, count);
 }
 
-void Frame::finish(const Group& group, const Index& at, const std::vector<Values>& anchors) {
+void Frame::finish(NodeId root, const Index& at, int count) { write(root, at, root_values(root, at, count)); }
+
+Values Frame::epilogue(const Group& group, const Index& at, const std::vector<Values>& anchors) {
   for (size_t i = 0; i < anchors.size(); i++) anchor_values_[group.anchors[i]] = anchors[i];
   const Shape& shape = node(group.root).shape;
   const int count = static_cast<int>(anchors[0].size());
   const int width = case_.vector(columns_of(shape), count);
+  Values all;
   for (int i = 0; i < count; i += width)
-    finish(group.root, reshaped(node(group.anchors[0]).shape, shape, {at.row, at.column + i, i}), width);
+    extend(all,
+           root_values(group.root, reshaped(node(group.anchors[0]).shape, shape, {at.row, at.column + i, i}), width));
   anchor_values_.clear();
+  return all;
+}
+
+void Frame::deliver(const Group& group, const Index& at, const Values& values) {
+  const Shape& shape = node(group.root).shape;
+  const int count = static_cast<int>(values.size());
+  const int width = case_.vector(columns_of(shape), count);
+  for (int i = 0; i < count; i += width)
+    write(group.root, reshaped(node(group.anchors[0]).shape, shape, {at.row, at.column + i}), part(values, i, width));
+}
+
+void Frame::finish(const Group& group, const Index& at, const std::vector<Values>& anchors) {
+  deliver(group, at, epilogue(group, at, anchors));
 }
 
 }  // namespace kgen

@@ -63,6 +63,19 @@ ThreadKernel Lowering::finish() {
 
 Case::Case(Lowering& lowering) : lowering_(&lowering), symbols_(lowering.kernel.signature.symbols) {}
 
+const Storage* Case::dense_storage(NodeId id) const {
+  while (!lowering_->fusion.stored[id] && kernel()[id].op == Op::kReshape) id = kernel()[id].operands[0];
+  const auto found = lowering_->storage.find(id);
+  if (found == lowering_->storage.end()) return nullptr;
+  const Parameter* parameter = found->second.parameter;
+  return parameter && parameter->stride_count() > 0 ? nullptr : &found->second;
+}
+
+int Case::shared_limit() const {
+  const bool travels = lowering_->options.for_any_card && target().kind == Target::kPlain;
+  return travels ? kPortableSharedBytes : target().shared_kib_per_block << 10;
+}
+
 Case Case::where(const Expr& condition) const {
   Case narrower = *this;
   narrower.when_ = both(when_, condition);
@@ -75,11 +88,23 @@ Case Case::between(const Dim& dim, int64_t lowest, int64_t highest) const {
   Case narrower =
       where(lowest == highest ? equal(dim, lowest)
                               : both(at_most(lowest, dim), bound(dim) <= highest ? 1 : at_most(dim, highest)));
+  narrower.positive_.insert(dim.names.begin(), dim.names.end());
   // The product is not zero, so no factor exceeds it.
   for (Symbol& symbol : narrower.symbols_)
     if (highest != kUnbounded && std::ranges::count(dim.names, symbol.name) > 0)
       symbol.max = std::min(symbol.max, highest / dim.factor);
   return narrower;
+}
+
+std::pair<Case, Case> Case::by_size(const std::vector<Dim>& dims, int64_t highest) const {
+  Case fits = *this;
+  fits.when_ = 1;
+  for (const Dim& dim : dims)
+    if (dim.is_fixed() || !std::ranges::includes(positive_, dim.names) || bound(dim) > highest)
+      fits = fits.between(dim, 1, highest);
+  const Case rest = where(negation(fits.when_));
+  fits.when_ = both(when_, fits.when_);
+  return {fits, rest};
 }
 
 std::vector<Case> Case::by_alignment(const std::vector<Dim>& dims) const {

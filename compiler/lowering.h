@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "compiler/choices.h"
 #include "compiler/fusion.h"
@@ -38,6 +39,8 @@ class Workspace {
 struct Storage {
   Expr address;
   const Parameter* parameter = nullptr;  ///< Null in the workspace.
+
+  bool is_const() const { return parameter && parameter->role == Parameter::kConst; }
 };
 
 class Lowering {
@@ -79,9 +82,16 @@ class Case {
   int vector(const Dim& dim, int limit) const { return power_of_two_in(known_multiple(dim, symbols_), limit); }
   int stride_vector(int limit) const { return strides_aligned_ ? std::min(limit, kAlignedElements) : 1; }
 
+  /// Where a value lies, if it is stored, or a reshape of one that is, with no gaps.
+  const Storage* dense_storage(NodeId id) const;
+  /// The shared memory that a block may count on. Plain PTX in a bundle also meets later cards, which may have less.
+  int shared_limit() const;
+
   Case where(const Expr& condition) const;
   /// The calls in which `dim` is from `lowest` to `highest`. `lowest` is at least 1.
   Case between(const Dim& dim, int64_t lowest, int64_t highest) const;
+  /// The calls in which each of `dims` is from 1 to `highest`, and the others.
+  std::pair<Case, Case> by_size(const std::vector<Dim>& dims, int64_t highest) const;
   /// One case, or two if only the launch can tell whether `dims` and the strides allow wide accesses.
   std::vector<Case> by_alignment(const std::vector<Dim>& dims) const;
 
@@ -90,6 +100,7 @@ class Case {
 
   Lowering* lowering_;
   std::vector<Symbol> symbols_;
+  std::set<std::string> positive_;
   Expr when_ = 1;
   bool strides_aligned_ = false;
 };

@@ -1,4 +1,4 @@
-// A ring of stages in shared memory, which one warp fills by bulk copies while others drain it.
+// A ring of stages in shared memory, which producers fill by asynchronous copies while others drain it.
 #pragma once
 
 #include "ir/thread_builder.h"
@@ -11,9 +11,10 @@ class Ring {
     int stages;
     int stage_bytes;
     int in_flight;  ///< Stages that may be on their way at once. Small loads queue behind them.
-    int copiers;    ///< Lanes that each take part in every stage.
+    int copiers;    ///< Arrivals that announce a stage.
     int consumer_warps;
-    bool evict_first;
+    bool evict_first = false;
+    int cluster = 1;  ///< Blocks that fill one another's stages, so that all must have freed one.
   };
   static constexpr int kMostStages = 16;
   static constexpr int kOverheadBytes = kMostStages * 16 + 128;
@@ -21,11 +22,21 @@ class Ring {
   /// The whole block must construct it: it ends with a barrier.
   Ring(Builder& k, const Plan& plan);
 
+  struct Stage {
+    Value data;
+    Value barrier;  ///< Which the copiers arrive at, and which counts their bytes.
+  };
+  /// Each producer warp calls this for every stage. It waits for the next to be free.
+  Stage claim();
+  /// Each consumer warp calls these for every stage. It may hold several; `release` frees the oldest.
+  Value acquire();
+  void release();
+
   /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
   /// next free stage. All three are multiples of 16.
   void fill(const Value& offset, const Value& source, const Value& bytes);
 
-  /// Every consumer warp calls this for every stage. `use` gets the stage's address once it is full.
+  /// Acquires a stage, gives `use` its address, and releases it.
   void drain(const std::function<void(Value)>& use);
 
  private:
@@ -41,10 +52,10 @@ class Ring {
 
   Builder& k_;
   Plan plan_;
-  int barriers_;
   int data_;
-  Cursor next_;  ///< Each thread has one role, so both share it.
-  Cursor landed_;
+  int barriers_;
+  Cursor next_;    ///< Each thread has one role, so both share it.
+  Cursor oldest_;  ///< The producer's oldest in flight, or the consumer's oldest held.
   Var issued_;
 };
 

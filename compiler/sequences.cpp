@@ -23,31 +23,45 @@ Value Sequences::start_of(const Value& sequence) {
                     [&] { return Values{clamped(operand(kStarts), sequence, total)}; })[0];
 }
 
-Sequences::Keys Sequences::keys_of(const Value& query) {
+Sequences::Span Sequences::last_span(const std::function<Value(const Value&, const Value&)>& reached) {
   const Value batch = k_.dim(batch_).to(Type::kU64);
-  const Value at = query.to(Type::kI64);
-  Var sequence = k_.variable(batch);
-  Var after = k_.variable(at);  // The first query of the next sequence.
-  if (operand(kStarts) == kAbsent) {
-    const Value each = k_.dim(attention_.shape[1]);
-    sequence = (query / each).to(Type::kU64);
-    after = ((sequence + 1) * each).to(Type::kI64);
-  } else {
-    k_.loop(0, batch, 1, [&](const Value& b) {
-      const Value next = start_of(b + 1);
-      k_.when((start_of(b) <= at) & (at < next), [&] { sequence = b, after = next; });
-    });
-  }
+  Var from = k_.variable(start_of(Value::of(Type::kU64, 0)));
+  Var number = k_.variable(Value::of(Type::kU64, 0));
+  Var first = k_.variable(Value::of(Type::kI64, 0));
+  Var end = k_.variable(from);
+  k_.loop(0, batch + 1, 1, [&](const Value& b) {
+    const Value next = select(b == batch, k_.dim(queries_).to(Type::kI64), max(from, start_of(b + 1)));
+    k_.when(reached(b + 1, from), [&] { number = b + 1, first = from, end = next; });
+    from = next;
+  });
+  return {number - 1, first, end, number};
+}
+
+Value Sequences::length_of(const Value& sequence) {
   const Value capacity = k_.dim(pages_each_ * keys_[1]).to(Type::kI64);
-  const Value length = k_.guarded(sequence < batch, Value::of(Type::kI64, 0), 1, [&] {
+  const Value exists = operand(kStarts) == kAbsent ? Value(true) : sequence < k_.dim(batch_);
+  return k_.guarded(exists, Value::of(Type::kI64, 0), 1, [&] {
     return Values{operand(kLengths) == kAbsent ? capacity : clamped(operand(kLengths), sequence, capacity)};
   })[0];
-  const Value own_end = length - (after - at) + 1;
+}
+
+Value Sequences::window(int64_t highest) { return min(max(k_.setting(operand(kWindow), Type::kI64, 0), 0), highest); }
+
+Sequences::Keys Sequences::keys_of(const Value& query) {
+  const Value at = query.to(Type::kI64);
+  Span span;
+  if (operand(kStarts) == kAbsent) {
+    const Value each = k_.dim(attention_.shape[1]);
+    span.sequence = (query / each).to(Type::kU64);
+    span.end = ((span.sequence + 1) * each).to(Type::kI64);
+  } else {
+    span = last_span([&](const Value&, const Value& first) { return first <= at; });
+  }
+  const Value length = length_of(span.sequence);
+  const Value own_end = length - (span.end - at) + 1;
   const Value end = attention_.chosen() ? min(max(own_end, 0), length) : length;
-  Value begin = Value::of(Type::kI64, 0);
-  if (operand(kWindow) != kAbsent)
-    begin = max(own_end - min(max(k_.setting(operand(kWindow), Type::kI64, 0), 0), kMaxElements), 0);
-  return {sequence, begin.to(Type::kU64), end.to(Type::kU64)};
+  const Value begin = operand(kWindow) == kAbsent ? Value::of(Type::kI64, 0) : max(own_end - window(kMaxElements), 0);
+  return {span.sequence, begin.to(Type::kU64), end.to(Type::kU64)};
 }
 
 Sequences::Slot Sequences::slot_of(const Value& sequence, const Value& position) {

@@ -9,6 +9,18 @@ class Sequences {
  public:
   Sequences(Frame& k, const Node& attention);
 
+  struct Span {
+    Value sequence;    ///< u64; past the batch for queries that belong to none.
+    Value first, end;  ///< Its queries, as i64.
+    Value number;      ///< Counting from the queries before the first sequence.
+  };
+  /// For packed queries: the last span that `reached` takes, given its number and its first query.
+  Span last_span(const std::function<Value(const Value& number, const Value& first)>& reached);
+  /// As i64; 0 past the batch.
+  Value length_of(const Value& sequence);
+  /// As i64, from 0 to `highest`.
+  Value window(int64_t highest);
+
   struct Keys {
     Value sequence;
     Value begin, end;  ///< u64 positions in the sequence; empty for a query that belongs to none.

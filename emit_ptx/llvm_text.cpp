@@ -31,8 +31,12 @@ class FunctionWriter {
     region(function.body);
     std::string attributes = strf(R"("nvvm.maxntid"="{}")", join(function.entry.block, ","));
     if (function.resident_blocks > 0) attributes += strf(R"( "nvvm.minctasm"="{}")", function.resident_blocks);
-    const std::string parameters =
-        join(function.parameters, ", ", [](const ThreadParameter& p) { return typed(p.value); });
+    if (function.cluster > 1) attributes += strf(R"( "nvvm.cluster_dim"="{},1,1")", function.cluster);
+    const std::string parameters = join(function.parameters, ", ", [&](const ThreadParameter& p) {
+      if (!p.is_map()) return typed(p.value);
+      variables_ += strf("{} = ptrtoint ptr %map{} to i64\n", spell(p.value), p.value.id);
+      return strf(R"(ptr byval([128 x i8]) align 64 "nvvm.grid_constant" %map{})", p.value.id);
+    });
     return strf("define ptx_kernel void @{}({}) convergent nounwind {} {{\nentry:\n{}{}ret void\n}}\n\n", symbol,
                 parameters, attributes, variables_, body_);
   }
@@ -113,7 +117,8 @@ class FunctionWriter {
     for (const Operand& result : instruction.results) constraints.push_back(strf("={}", constraint(result.type)));
     for (size_t i = 0; i < instruction.operands.size(); i++) {
       const Operand& operand = instruction.operands[i];
-      constraints.emplace_back(opcode.operands[i] == '#' ? "n" : constraint(operand.type));
+      const bool tied = opcode.in_place && i < instruction.results.size();
+      constraints.push_back(tied ? std::to_string(i) : opcode.operands[i] == '#' ? "n" : constraint(operand.type));
       arguments.push_back(typed(operand));
       if (opcode.operands[i] != 's') continue;
       body_ += strf("%s{}.{} = add i32 ptrtoint (ptr addrspace(3) @shared to i32), {}\n", serial_, i, spell(operand));
@@ -144,7 +149,7 @@ class FunctionWriter {
 
 std::string emit_llvm(std::span<const ThreadKernel> kernels) {
   // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
-  std::string text = "@shared = external addrspace(3) global [0 x i8], align 128\n\n";
+  std::string text = "@shared = external addrspace(3) global [0 x i8], align 1024\n\n";
   for (const ThreadKernel& kernel : kernels)
     for (const ThreadFunction& function : kernel.functions)
       text += FunctionWriter().write(function, kernel.symbol(function));

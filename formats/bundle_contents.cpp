@@ -26,8 +26,10 @@ auto fields(Is<Expr::Term> auto& t) { return std::tie(t.op, t.value, t.name); }
 auto fields(Is<EntryPoint> auto& e) {
   return std::tie(e.name, e.block[0], e.block[1], e.block[2], e.shared_bytes, e.dependent);
 }
+auto fields(Is<TensorMap::Axis> auto& a) { return std::tie(a.size, a.stride, a.box); }
+auto fields(Is<TensorMap> auto& m) { return std::tie(m.argument, m.element, m.swizzled, m.axes); }
 auto fields(Is<Launch> auto& l) {
-  return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block);
+  return std::tie(l.entry, l.when, l.grid[0], l.grid[1], l.grid[2], l.arguments, l.block, l.maps);
 }
 auto fields(Is<Plan> auto& p) { return std::tie(p.entries, p.launches, p.workspace_bytes); }
 auto fields(Is<Resources> auto& r) { return std::tie(r.registers, r.spill_bytes, r.stack_bytes); }
@@ -123,8 +125,13 @@ bool is_valid(const Image& image) {
            std::ranges::all_of(entry.block, [](int n) { return n >= 1 && n <= kMaxBlockThreads; });
   };
   const auto valid_launch = [&](const Launch& launch) {
+    const auto valid_map = [&](const TensorMap& map) {
+      return map.argument < launch.arguments.size() && map.element < kMapElementNames.size() && !map.axes.empty() &&
+             map.axes.size() <= kMaxMapRank;
+    };
     return launch.entry < plan.entries.size() && launch.arguments.size() <= kMaxLaunchArguments &&
-           (launch.block.empty() || launch.block.size() == 4);
+           (launch.block.empty() || launch.block.size() == 4) && launch.maps.size() <= kMaxLaunchMaps &&
+           std::ranges::all_of(launch.maps, valid_map);
   };
   return is_identifier(image.target) && std::ranges::all_of(plan.entries, valid_entry) &&
          std::ranges::all_of(plan.launches, valid_launch) &&

@@ -32,6 +32,8 @@ void Plan::bind(const Signature& signature) {
     for (Expr& extent : launch.grid) extent.bind(slot_of);
     for (Expr& extent : launch.block) extent.bind(slot_of);
     for (Expr& argument : launch.arguments) argument.bind(slot_of);
+    for (TensorMap& map : launch.maps)
+      for (TensorMap::Axis& axis : map.axes) axis.size.bind(slot_of), axis.stride.bind(slot_of);
   }
 }
 

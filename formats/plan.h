@@ -14,6 +14,9 @@ inline const char* const kSmCountName = "card.sms";
 inline const char* const kSharedLimitName = "card.shared";
 
 constexpr size_t kMaxLaunchArguments = 256;
+constexpr size_t kMaxLaunchMaps = 16;
+constexpr int kMaxMapRank = 5;
+constexpr int kMaxMapBox = 256;
 
 /// What the host must know of one `.entry`.
 struct EntryPoint {
@@ -25,6 +28,23 @@ struct EntryPoint {
   int threads() const { return block[0] * block[1] * block[2]; }
 };
 
+/// Describes a tensor to the copy engine, which moves boxes of it and reads zeros outside it.
+struct TensorMap {
+  /// Stored in bundles: only add at the end. tf32 is f32, rounded on its way in.
+  enum Element : uint8_t { kB8, kB16, kB32, kTf32 };
+  struct Axis {
+    Expr size;
+    Expr stride;  ///< In bytes, a multiple of 16. The first axis is dense, and ignores it.
+    int box = 1;
+  };
+
+  uint32_t argument = 0;  ///< That gives the tensor's address, and that the map replaces.
+  Element element = kB8;
+  bool swizzled = false;   ///< In shared memory, 16-byte unit u of a box's 128-byte row r lies at u ^ r % 8.
+  std::vector<Axis> axes;  ///< Innermost first.
+};
+constexpr std::array<std::string_view, 4> kMapElementNames = {"b8", "b16", "b32", "tf32"};
+
 struct Launch {
   uint32_t entry = 0;
   Expr when = 1;
@@ -32,6 +52,7 @@ struct Launch {
   std::vector<Expr> arguments;           ///< Each is passed as the low bytes of its value.
   /// For CUDA kernels, whose caller chooses them: the block's three sizes and its shared memory. Else empty.
   std::vector<Expr> block;
+  std::vector<TensorMap> maps;
 };
 
 struct Plan {

@@ -246,7 +246,8 @@ class Rules {
              : linear          ? "linear takes x[M, K] and w[N, K]"
                                : "matmul takes a[M, K] and b[K, N]");
     shape.back() = n;
-    if (!node_.choice) node_.choice = is_block(in(1).type);
+    if (!node_.choice)
+      node_.choice = is_block(in(1).type) || (in(0).type == DType::kF8e4m3 && in(1).type == DType::kF8e4m3);
     result(common_type({0, 1}), shape);
   }
 

@@ -1,16 +1,13 @@
 // The instructions of the thread IR. `Opcode` in thread.h explains the letters and the forms.
 #include <map>
 
-#include "ir/thread.h"
+#include "ir/opcode_rows.h"
 
 namespace kgen {
 namespace {
 
 using enum Opcode::Effect;
 using enum Feature;
-using Rows = std::vector<Opcode>;
-
-void append(Rows& rows, std::initializer_list<Opcode> more) { rows.insert(rows.end(), more); }
 
 void add_control(Rows& rows) {
   append(rows, {
@@ -62,18 +59,25 @@ void add_arithmetic(Rows& rows) {
                   {name, "p", "FF", strf("$r0 = fcmp o{} $t $0, $1", name)}});
   for (const char* name : {"ex2", "rcp", "rsqrt", "sin", "cos"})
     rows.push_back({strf("{}.approx", name), "f", "f", strf("ptx:{}.approx.ftz.f32 %0, %1;", name)});
-  append(rows, {
-                   {"eq", "p", "BB", "$r0 = icmp eq $t $0, $1"},
-                   {"ne", "p", "BB", "$r0 = icmp ne $t $0, $1"},
-                   {"eq", "p", "FF", "$r0 = fcmp oeq $t $0, $1"},
-                   {"ne", "p", "FF", "$r0 = fcmp une $t $0, $1"},
-                   {"neg", "F", "F", "$r0 = fneg $t $0"},
-                   {"select", "A", "pAA", "$r0 = select i1 $0, $t $1, $t $2"},
-                   {"permute", "u", "uuu", "$r0 = call i32 @llvm.nvvm.prmt(i32 $0, i32 $1, i32 $2)"},
-                   {"funnel", "u", "uuu", "$r0 = call i32 @llvm.fshr.i32(i32 $1, i32 $0, i32 $2)"},
-                   {"dp4a.s8", "i", "uui", "ptx:dp4a.s32.s32 %0, %1, %2, %3;", kPure, kDp4a},
-                   {"dp4a.u8", "i", "uui", "ptx:dp4a.u32.s32 %0, %1, %2, %3;", kPure, kDp4a},
-               });
+  append(
+      rows,
+      {
+          {"eq", "p", "BB", "$r0 = icmp eq $t $0, $1"},
+          {"ne", "p", "BB", "$r0 = icmp ne $t $0, $1"},
+          {"eq", "p", "FF", "$r0 = fcmp oeq $t $0, $1"},
+          {"ne", "p", "FF", "$r0 = fcmp une $t $0, $1"},
+          {"neg", "F", "F", "$r0 = fneg $t $0"},
+          {"select", "A", "pAA", "$r0 = select i1 $0, $t $1, $t $2"},
+          {"permute", "u", "uuu", "$r0 = call i32 @llvm.nvvm.prmt(i32 $0, i32 $1, i32 $2)"},
+          {"funnel", "u", "uuu", "$r0 = call i32 @llvm.fshr.i32(i32 $1, i32 $0, i32 $2)"},
+          {"dp4a.s8", "i", "uui", "ptx:dp4a.s32.s32 %0, %1, %2, %3;", kPure, kDp4a},
+          {"dp4a.u8", "i", "uui", "ptx:dp4a.u32.s32 %0, %1, %2, %3;", kPure, kDp4a},
+          {"fma.f16x2", "u", "uuu", "ptx:fma.rn.f16x2 %0, %1, %2, %3;"},
+          {"fma.bf16x2", "u", "uuu", "ptx:fma.rn.bf16x2 %0, %1, %2, %3;", kPure, kBf16},
+          // One half of a register in both halves, in a form that the assembler folds into the next instruction.
+          {"spread.low", "u", "u", "ptx:{ .reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {low, low}; }"},
+          {"spread.high", "u", "u", "ptx:{ .reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high}; }"},
+      });
 }
 
 void add_conversions(Rows& rows) {
@@ -113,6 +117,7 @@ void add_conversions(Rows& rows) {
           {"to_f16", "u", "F", "$a = fptrunc $t $0 to half\n$b = bitcast half $a to i16\n$r0 = zext i16 $b to i32"},
           {"to_f16x2", "u", "ff", "ptx:cvt.rn.f16x2.f32 %0, %2, %1;", kPure, kBf16},
           {"to_bf16x2", "u", "ff", "ptx:cvt.rn.bf16x2.f32 %0, %2, %1;", kPure, kBf16},
+          {"to_tf32", "u", "f", "ptx:cvt.rna.tf32.f32 %0, %1;", kPure, kWideMma},
       });
 }
 
@@ -189,8 +194,9 @@ void add_memory(Rows& rows) {
   for (const Space& space : {global, shared}) add_atomics(rows, space);
   append(rows, {
                    {"load.volatile", "u", "q", "ptx:ld.volatile.global.b32 %0, [%1];", kReadsGlobal},
-                   {"prefetch", "", "q", "ptx:prefetch.global.L2 [%0];", kReadsGlobal},
+                   {"prefetch", "", "q", "ptx:prefetch.global.L2 [%0];", kOrdered},
                    {"fence", "", "", "ptx:membar.gl;", kOrdered},
+                   {"shared.address", "u", "s", "$r0 = add i32 ptrtoint (ptr addrspace(3) @shared to i32), $0"},
                });
 }
 
@@ -207,76 +213,11 @@ void add_synchronisation(Rows& rows) {
           {"vote.ballot", "u", "p", "$r0 = call i32 @llvm.nvvm.vote.ballot.sync(i32 -1, i1 $0)", kWarpWide, kWarpSync},
           {"barrier", "", "", "ptx:bar.sync 0;", kOrdered},
           {"barrier.warp", "", "", "ptx:bar.warp.sync -1;", kOrdered, kWarpSync},
-          {"barrier.group", "", "##", "ptx:bar.sync %0, %1;", kOrdered},
+          {"barrier.group", "", "u#", "ptx:bar.sync %0, %1;", kOrdered},
+          {"barrier.arrive", "", "u#", "ptx:bar.arrive %0, %1;", kOrdered},
           {"grid.wait", "", "", "ptx:griddepcontrol.wait;", kOrdered, kDependentLaunch},
           {"grid.release", "", "", "ptx:griddepcontrol.launch_dependents;", kOrdered, kDependentLaunch},
       });
-}
-
-void add_asynchronous_copies(Rows& rows) {
-  append(
-      rows,
-      {
-          {"copy.async", "", "squ", "ptx:cp.async.cg.shared.global [%0], [%1], 16, %2;", kReadsGlobal, kAsyncCopy},
-          {"copy.commit", "", "", "ptx:cp.async.commit_group;", kOrdered, kAsyncCopy},
-          {"copy.wait", "", "#", "ptx:cp.async.wait_group %0;", kOrdered, kAsyncCopy},
-          {"copy.bulk", "", "squs",
-           "ptx:cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];", kReadsGlobal,
-           kBulkCopy},
-          // Weights that are read once must not push activations out of L2.
-          {"copy.bulk.once", "", "squs",
-           "ptx:{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
-           "policy; }",
-           kReadsGlobal, kBulkCopy},
-          {"fence.async", "", "", "ptx:fence.proxy.async.shared::cta;", kOrdered, kBulkCopy},
-          {"mbarrier.init", "", "su", "ptx:mbarrier.init.shared::cta.b64 [%0], %1;", kOrdered, kBulkCopy},
-          {"mbarrier.arrive", "", "s", "ptx:mbarrier.arrive.shared::cta.b64 _, [%0];", kOrdered, kBulkCopy},
-          {"mbarrier.expect", "", "su", "ptx:mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", kOrdered,
-           kBulkCopy},
-          {"mbarrier.wait", "", "su",
-           "ptx:{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }",
-           kOrdered, kBulkCopy},
-      });
-}
-
-/// "{%2, %3}" for two registers, counting on from `next`.
-std::string registers(int& next, int count) {
-  std::string list;
-  for (int i = 0; i < count; i++) list += strf("{}%{}", i == 0 ? "" : ", ", next++);
-  return "{" + list + "}";
-}
-
-void add_tensor_cores(Rows& rows) {
-  const auto mma = [&](const char* shape, const char* a, const char* b, int a_count, int b_count, int c_count,
-                       Feature feature) {
-    const bool integer = std::string_view(b) == "s8";
-    const std::string sums(c_count, integer ? 'i' : 'f');
-    int next = 0;
-    std::string form = strf("ptx:mma.sync.aligned.{0}.row.col.{1}.{2}.{3}.{1} ", shape, integer ? "s32" : "f32", a, b);
-    for (const int count : {c_count, a_count, b_count}) form += registers(next, count) + ", ";
-    form += registers(next, c_count) + ";";
-    rows.push_back(
-        {strf("mma.{}.{}", shape, a), sums, std::string(a_count + b_count, 'u') + sums, form, kWarpWide, feature});
-  };
-  mma("m16n8k8", "f16", "f16", 2, 1, 4, kMma);
-  mma("m16n8k8", "tf32", "tf32", 4, 2, 4, kWideMma);
-  for (const char* type : {"f16", "bf16"}) mma("m16n8k16", type, type, 4, 2, 4, kWideMma);
-  for (const char* type : {"s8", "u8"}) {
-    mma("m8n8k16", type, "s8", 1, 1, 2, kMma);
-    mma("m16n8k16", type, "s8", 2, 1, 4, kWideMma);
-    mma("m16n8k32", type, "s8", 4, 2, 4, kWideMma);
-  }
-  for (const char* transposed : {"", ".trans"}) {
-    for (const int count : {1, 2, 4}) {
-      int next = 0;
-      const std::string results = registers(next, count);
-      rows.push_back(
-          {strf("ldmatrix{}", transposed), std::string(count, 'u'), "s",
-           strf("ptx:ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, [%{}];", count, transposed, results, next),
-           kOrdered, kMma});
-    }
-  }
 }
 
 const std::map<std::string, Rows, std::less<>>& table() {

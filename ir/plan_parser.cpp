@@ -72,7 +72,13 @@ class PlanParser {
     Launch& launch = kernel_.launches.emplace_back();
     callees_.push_back(lexer_.expect_name("a function's name"));
     lexer_.expect("(", "before the arguments");
-    lexer_.list(")", [&] { launch.arguments.push_back(expression()); });
+    lexer_.list(")", [&] {
+      if (lexer_.at("map") && lexer_.peek_second().text == "(") {
+        tensor_map(launch);
+      } else {
+        launch.arguments.push_back(expression());
+      }
+    });
     lexer_.expect("grid", "after the arguments");
     lexer_.expect("(", "before the grid's size");
     size_t axis = 0;
@@ -81,6 +87,36 @@ class PlanParser {
       launch.grid[axis++] = expression();
     });
     if (lexer_.accept("when")) launch.when = expression();
+  }
+
+  /// map(ADDRESS, ELEMENT [swizzled], [SIZE, STRIDE, BOX], ...)
+  void tensor_map(Launch& launch) {
+    const Token start = lexer_.next();
+    lexer_.next();
+    TensorMap map{.argument = static_cast<uint32_t>(launch.arguments.size())};
+    launch.arguments.push_back(expression());
+    lexer_.expect(",", "after the map's address");
+    const auto* const element = std::ranges::find(kMapElementNames, lexer_.peek().text);
+    if (element == kMapElementNames.end())
+      lexer_.unexpected("the map's element", strf("use {}", join(kMapElementNames)));
+    lexer_.next();
+    map.element = static_cast<TensorMap::Element>(element - kMapElementNames.begin());
+    map.swizzled = lexer_.accept("swizzled");
+    while (lexer_.accept(",")) {
+      TensorMap::Axis& axis = map.axes.emplace_back();
+      lexer_.expect("[", "before the axis's size, stride and box");
+      axis.size = expression();
+      lexer_.expect(",", "after the size");
+      axis.stride = expression();
+      lexer_.expect(",", "after the stride");
+      axis.box = static_cast<int>(lexer_.expect_integer("the box's size", 1, kMaxMapBox));
+      lexer_.expect("]", "after the box");
+    }
+    lexer_.expect(")", "to close the map");
+    if (map.axes.empty() || map.axes.size() > kMaxMapRank || launch.maps.size() == kMaxLaunchMaps)
+      lexer_.error(start.at, strf("a map has 1 to {} axes, and a launch up to {} maps", kMaxMapRank, kMaxLaunchMaps),
+                   "keep within those");
+    launch.maps.push_back(std::move(map));
   }
 
   void resolve(Launch& launch, const Token& callee) const {
@@ -94,7 +130,12 @@ class PlanParser {
                    strf("'{}' takes {} arguments, and this launch gives {}", callee.text, wanted.size(),
                         launch.arguments.size()),
                    strf("give one for each parameter, {} at most", kMaxLaunchArguments));
-    for (size_t i = 0; i < wanted.size(); i++) check_argument(launch.arguments[i], wanted[i], callee, i);
+    for (size_t i = 0; i < wanted.size(); i++) {
+      if (wanted[i].is_map() != (std::ranges::count(launch.maps, i, &TensorMap::argument) > 0))
+        lexer_.error(callee.at, strf("argument {} of '{}' does not fit its parameter", i + 1, callee.text),
+                     "a `map` parameter takes map(...), and nothing else does");
+      check_argument(launch.arguments[i], wanted[i], callee, i);
+    }
   }
 
   /// Arguments travel as bits, so a mismatch here would be a silent wrong number.
@@ -110,7 +151,7 @@ class PlanParser {
     };
     if (given && !given->scalar) {
       if (wanted.kind == ThreadParameter::kValue) mismatch("declare that parameter `ptr`");
-      if (wanted.kind == ThreadParameter::kConstPointer && given->role != Parameter::kConst)
+      if (wanted.is_const() && given->role != Parameter::kConst)
         mismatch(strf("declare that parameter `ptr`, or '{}' const", given->name));
       return;
     }

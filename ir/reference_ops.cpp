@@ -229,6 +229,7 @@ class KeyIndex {
   explicit KeyIndex(const Call& call, int64_t queries) : call_(call), queries_(queries), page_(call.in[kK]->shape[1]) {
     for (auto [operand, list] : {std::pair{kLengths, &lengths_}, {kPages, &pages_}, {kStarts, &starts_}})
       if (call.in[operand]) *list = integers(*call.in[operand]);
+    for (size_t b = 1; b < starts_.size(); b++) starts_[b] = std::max(starts_[b], starts_[b - 1]);
     batch_ = call.in[call.in[kPages] ? kPages : kK]->shape[0];
     pages_each_ = call.in[kPages] ? call.in[kPages]->shape[1] : 1;
   }

@@ -1,5 +1,6 @@
 #include "ir/thread.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace kgen {
@@ -100,8 +101,11 @@ Plan ThreadKernel::plan() const {
 
 Features ThreadKernel::features() const {
   Features used;
-  for (const ThreadFunction& function : functions)
+  for (const ThreadFunction& function : functions) {
     walk(function.body, [&](const Instruction& instruction) { used = used | Features{instruction.opcode->feature}; });
+    if (function.cluster > 1 || std::ranges::any_of(function.parameters, &ThreadParameter::is_map))
+      used = used | Features{Feature::kBulkCopy};
+  }
   return used;
 }
 

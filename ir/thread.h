@@ -56,6 +56,7 @@ struct Opcode {
   std::string form;
   Effect effect = kPure;
   Feature feature = Feature::kBase;
+  bool in_place = false;  ///< Its first operands are in the registers of its results.
 };
 
 /// The rows with this name; they differ in their types.
@@ -79,15 +80,20 @@ struct Instruction {
 };
 
 struct ThreadParameter {
-  enum Kind : uint8_t { kValue, kPointer, kConstPointer };
+  /// A map is the address of a tensor map, which tile copies take.
+  enum Kind : uint8_t { kValue, kPointer, kConstPointer, kMap, kConstMap };
 
   Operand value;
   Kind kind = kValue;
+
+  bool is_const() const { return kind == kConstPointer || kind == kConstMap; }
+  bool is_map() const { return kind == kMap || kind == kConstMap; }
 };
 
 struct ThreadFunction {
   EntryPoint entry;
   int resident_blocks = 0;  ///< Registers are limited so that this many blocks fit an SM; 0 leaves it open.
+  int cluster = 1;          ///< Consecutive blocks along x that run together and can reach one another's shared memory.
   std::vector<ThreadParameter> parameters;
   Region body;
   int value_count = 0;

@@ -109,15 +109,16 @@ void Builder::loop(const Value& from, const Value& to, const Value& step, const 
     when(first < to, [&] { body(first); });
     return;
   }
-  // The test stands at the end, so that an iteration takes one branch.
-  when(first < to, [&] {
-    Var index = variable(first);
-    repeat([&] {
-      const Value i = index;
-      body(i);
-      index = i + step;
-      break_if(index >= to);
-    });
+  when(first < to, [&] { sure_loop(first, to, step, body); });
+}
+
+void Builder::sure_loop(const Value& from, const Value& to, const Value& step, const std::function<void(Value)>& body) {
+  Var index = variable(from.typed() ? from : from.to(Type::kU32));
+  repeat([&] {
+    const Value i = index;
+    body(i);
+    index = i + step;
+    break_if(index >= to);
   });
 }
 

@@ -51,6 +51,10 @@ class Value {
 };
 
 using Values = std::vector<Value>;
+inline void extend(Values& values, const Values& more) { values.insert(values.end(), more.begin(), more.end()); }
+inline Values part(const Values& values, int first, int count) {
+  return {values.begin() + first, values.begin() + first + count};
+}
 
 Value operator+(const Value& a, const Value& b);
 Value operator-(const Value& a, const Value& b);
@@ -140,6 +144,8 @@ class Builder {
   void break_if(const Value& condition) { run("break_if", {condition}); }
   /// for (i = from; i < to; i += step)
   void loop(const Value& from, const Value& to, const Value& step, const std::function<void(Value)>& body);
+  /// The same where `from` is known to be below `to`, so that nothing after it is reached without it.
+  void sure_loop(const Value& from, const Value& to, const Value& step, const std::function<void(Value)>& body);
 
   /// `count` consecutive registers, at most 16 bytes, from an address aligned to their whole size.
   Values load(Space space, Type type, const Value& address, int count);

@@ -63,13 +63,13 @@ class FunctionParser {
     const Token name = value_name();
     lexer_.expect(":", "before the type");
     const bool constant = lexer_.accept("const");
-    if (constant) lexer_.expect("ptr", "after const");
-    const bool pointer = constant || lexer_.accept("ptr");
+    using enum ThreadParameter::Kind;
+    const ThreadParameter::Kind kind = lexer_.accept("ptr")   ? (constant ? kConstPointer : kPointer)
+                                       : lexer_.accept("map") ? (constant ? kConstMap : kMap)
+                                                              : kValue;
+    if (constant && kind == kValue) lexer_.unexpected("ptr or map", "only those can be const");
     if (lexer_.at("i1")) lexer_.unexpected("a type of 32 or 64 bits", "pass a flag as u32");
-    function_.parameters.push_back({define(name, pointer ? Type::kU64 : type()), constant
-                                                                                     ? ThreadParameter::kConstPointer
-                                                                                 : pointer ? ThreadParameter::kPointer
-                                                                                           : ThreadParameter::kValue});
+    function_.parameters.push_back({define(name, kind == kValue ? type() : Type::kU64), kind});
   }
 
   int bracketed(std::string_view what, int highest) {
@@ -94,11 +94,13 @@ class FunctionParser {
       entry.shared_bytes = bracketed("a size in bytes", kMaxSharedBytes);
     } else if (lexer_.accept("resident")) {
       function_.resident_blocks = bracketed("a number of blocks", 32);
+    } else if (lexer_.accept("cluster")) {
+      function_.cluster = std::max(bracketed("a number of blocks", kMaxCluster), 1);
     } else if (lexer_.accept("dependent")) {
       entry.dependent = true;
     } else {
       lexer_.unexpected("'{' or an attribute",
-                        "the attributes are threads(n), shared(bytes), resident(n) and dependent");
+                        "the attributes are threads(n), shared(bytes), resident(n), cluster(n) and dependent");
     }
   }
 

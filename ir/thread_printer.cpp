@@ -31,14 +31,15 @@ class Printer {
   std::string print() {
     const EntryPoint& entry = function_.entry;
     const std::string parameters = join(function_.parameters, ", ", [&](const ThreadParameter& p) {
-      return define(p.value, p.kind == ThreadParameter::kValue     ? ""
-                             : p.kind == ThreadParameter::kPointer ? "ptr"
-                                                                   : "const ptr");
+      return define(p.value, p.kind == ThreadParameter::kValue
+                                 ? ""
+                                 : strf("{}{}", p.is_const() ? "const " : "", p.is_map() ? "map" : "ptr"));
     });
     const size_t rank = entry.block[2] > 1 ? 3 : entry.block[1] > 1 ? 2 : 1;
     text_ = strf("  function {}({}) threads({})", entry.name, parameters, join(std::span(entry.block).first(rank)));
     if (entry.shared_bytes > 0) text_ += strf(" shared({})", entry.shared_bytes);
     if (function_.resident_blocks > 0) text_ += strf(" resident({})", function_.resident_blocks);
+    if (function_.cluster > 1) text_ += strf(" cluster({})", function_.cluster);
     if (entry.dependent) text_ += " dependent";
     region(function_.body, "  ");
     return text_ + "\n";
@@ -84,6 +85,19 @@ std::string list_text(std::span<const Expr> list) {
   return join(list, ", ", [](const Expr& e) { return e.text(); });
 }
 
+std::string arguments_text(const Launch& launch) {
+  std::vector<std::string> texts;
+  for (const Expr& argument : launch.arguments) texts.push_back(argument.text());
+  for (const TensorMap& map : launch.maps) {
+    const std::string axes = join(map.axes, ", ", [](const TensorMap::Axis& axis) {
+      return strf("[{}, {}, {}]", axis.size.text(), axis.stride.text(), axis.box);
+    });
+    texts[map.argument] = strf("map({}, {}{}, {})", texts[map.argument], kMapElementNames[map.element],
+                               map.swizzled ? " swizzled" : "", axes);
+  }
+  return join(texts);
+}
+
 }  // namespace
 
 std::string print(const ThreadFunction& function) { return Printer(function).print(); }
@@ -96,7 +110,7 @@ std::string print(const ThreadKernel& kernel) {
   if (kernel.workspace_bytes != Expr(0)) text += strf("  workspace {}\n", kernel.workspace_bytes.text());
   for (const Launch& launch : kernel.launches) {
     const size_t rank = launch.grid[2] != Expr(1) ? 3 : launch.grid[1] != Expr(1) ? 2 : 1;
-    text += strf("  launch {}({}) grid({}){}\n", kernel.functions[launch.entry].entry.name, list_text(launch.arguments),
+    text += strf("  launch {}({}) grid({}){}\n", kernel.functions[launch.entry].entry.name, arguments_text(launch),
                  list_text(std::span(launch.grid).first(rank)),
                  launch.when == Expr(1) ? "" : " when " + launch.when.text());
   }

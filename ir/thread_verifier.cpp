@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "ir/thread.h"
 
@@ -16,9 +17,7 @@ class Verifier {
   void run() {
     for (const ThreadParameter& p : function_.parameters) {
       state_[p.value.id] = kValue;
-      origins_[p.value.id] = p.kind == ThreadParameter::kConstPointer ? kFromConst
-                             : p.kind == ThreadParameter::kPointer    ? kFromMutable
-                                                                      : 0;
+      origins_[p.value.id] = p.is_const() ? kFromConst : p.kind != ThreadParameter::kValue ? kFromMutable : 0;
     }
     if (function_.entry.threads() > kMaxBlockThreads)
       throw RuleError(strf("a block has at most {} threads", kMaxBlockThreads), "use fewer", function_.at);
@@ -26,9 +25,9 @@ class Verifier {
     // A loop can carry a pointer back into an earlier instruction, so origins settle before anything is judged.
     while (spread_origins()) {
     }
-    region(function_.body, 0, false);
+    region(function_.body, false);
     if (!waited_)
-      throw RuleError("a dependent function never executes grid.wait", "add grid.wait outside any if or loop",
+      throw RuleError("a dependent function never executes grid.wait", "add grid.wait on every path, outside any loop",
                       function_.at);
   }
 
@@ -52,13 +51,19 @@ class Verifier {
 
   uint8_t origin(const Operand& operand) const { return operand.is_constant() ? 0 : origins_[operand.id]; }
 
-  void region(const Region& body, int depth, bool in_loop) {
+  void region(const Region& body, bool in_loop) {
     for (const Instruction& instruction : body) {
       check_operands(instruction);
-      check_ordering(instruction, depth);
+      check_ordering(instruction);
       if (instruction.is("break_if") && !in_loop)
         throw RuleError("break_if is outside a loop", "move it into one", instruction.at);
-      for (const Region& inner : instruction.regions) region(inner, depth + 1, in_loop || instruction.is("loop"));
+      const bool before = waited_;
+      bool on_both_sides = instruction.is("if");
+      for (const Region& inner : instruction.regions) {
+        region(inner, in_loop || instruction.is("loop"));
+        on_both_sides &= std::exchange(waited_, before);
+      }
+      waited_ |= on_both_sides;
       for (const Operand& result : instruction.results)
         state_[result.id] = instruction.is("variable") ? kVariable : kValue;
     }
@@ -88,7 +93,7 @@ class Verifier {
     }
   }
 
-  void check_ordering(const Instruction& instruction, int depth) {
+  void check_ordering(const Instruction& instruction) {
     const Opcode& opcode = *instruction.opcode;
     const auto broken = [&](std::string_view what, const std::string& hint) {
       throw RuleError(strf("{} {}", opcode.name, what), hint, instruction.at);
@@ -99,7 +104,7 @@ class Verifier {
       broken("reads through a pointer that is not const", "use load.global, or declare the parameter `const ptr`");
     if (opcode.effect == Opcode::kWritesGlobal && address == kFromConst)
       broken("writes through a const pointer", "declare the parameter `ptr`");
-    if (instruction.is("grid.wait") && depth == 0) waited_ = true;
+    if (instruction.is("grid.wait")) waited_ = true;
     if (waited_) return;
     if (opcode.effect == Opcode::kWritesGlobal) broken("writes before grid.wait", "move it after the wait");
     if (opcode.effect == Opcode::kReadsGlobal && address != kFromConst)

@@ -11,6 +11,26 @@ bool overlap(int64_t a, int64_t a_bytes, int64_t b, int64_t b_bytes) {
          (distance < static_cast<uint64_t>(b_bytes) || -distance < static_cast<uint64_t>(a_bytes));
 }
 
+void encode(Device& device, const TensorMap& map, int64_t address, std::span<const int64_t> slots, cu::TensorMap& out) {
+  constexpr std::array kElements = {cu::kMapU8, cu::kMapU16, cu::kMapU32, cu::kMapTf32};
+  constexpr std::array<uint32_t, kMaxMapRank> kEveryElement = {1, 1, 1, 1, 1};
+  std::array<uint64_t, kMaxMapRank> sizes{};
+  std::array<uint64_t, kMaxMapRank> strides{};
+  std::array<uint32_t, kMaxMapRank> box{};
+  for (size_t i = 0; i < map.axes.size(); i++) {
+    sizes[i] = map.axes[i].size.evaluate(slots);
+    strides[i] = map.axes[i].stride.evaluate(slots);
+    box[i] = map.axes[i].box;
+  }
+  const cu::Result result =
+      !device.driver.encode_map
+          ? cu::kNotSupported
+          : device.driver.encode_map(&out, kElements[map.element], map.axes.size(), reinterpret_cast<void*>(address),
+                                     sizes.data(), &strides[1], box.data(), kEveryElement.data(), 0,
+                                     map.swizzled ? cu::kMapSwizzle128 : 0, cu::kMapPromote256, 0);
+  if (result != cu::kSuccess) device.raise(result, "describing a tensor to the copy engine", Fault::kLaunchFailed);
+}
+
 }  // namespace
 
 Kernel::Kernel(const std::shared_ptr<Device>& owner, std::shared_ptr<const BundleData> data, size_t index)
@@ -119,6 +139,7 @@ void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream) const {
 
   std::array<int64_t, kMaxLaunchArguments> values;  // NOLINT(*-member-init): each is set before it is read.
   std::array<void*, kMaxLaunchArguments> pointers;  // NOLINT(*-member-init)
+  std::array<cu::TensorMap, kMaxLaunchMaps> maps;   // NOLINT(*-member-init)
   for (const Launch& launch : plan.launches) {
     if (launch.when.evaluate(slots) == 0) continue;
     const EntryPoint& entry = plan.entries[launch.entry];
@@ -132,6 +153,10 @@ void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream) const {
     for (size_t i = 0; i < launch.arguments.size(); i++) {
       values[i] = launch.arguments[i].evaluate(slots);
       pointers[i] = &values[i];
+    }
+    for (size_t i = 0; i < launch.maps.size(); i++) {
+      encode(*device, launch.maps[i], values[launch.maps[i].argument], slots, maps[i]);
+      pointers[launch.maps[i].argument] = &maps[i];
     }
     loaded.module->launch(*loaded.functions[launch.entry], entry.name, shape, native, pointers.data());
   }

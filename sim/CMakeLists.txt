@@ -5,7 +5,7 @@ set(vector_options $<$<NOT:$<BOOL:${KGEN_SANITIZE}>>:-O3>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND vector_options -mavx2 -mfma)
 endif()
-set_source_files_properties(ops_vector.cpp ops_collective.cpp warp.cpp PROPERTIES COMPILE_OPTIONS "${vector_options}")
+set_source_files_properties(ops_vector.cpp ops_collective.cpp ops_warpgroup.cpp warp.cpp PROPERTIES COMPILE_OPTIONS "${vector_options}")
 
 add_library(kgen_sim MODULE $<TARGET_OBJECTS:kgen_sim_static>)
 target_link_libraries(kgen_sim PRIVATE kgen_targets)

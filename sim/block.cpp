@@ -13,8 +13,8 @@ int64_t static_span(const Launch& launch) { return round_up(launch.function->sta
 
 }  // namespace
 
-Block::Block(const Launch& launch, const Setting& setting)
-    : launch(launch), setting(setting), shared(static_span(launch) + launch.dynamic_shared_bytes) {
+Block::Block(const Launch& launch, const Setting& setting, std::deque<Block>& cluster)
+    : launch(launch), setting(setting), cluster(cluster), shared(static_span(launch) + launch.dynamic_shared_bytes) {
   const int64_t count = ceil_div(int64_t{launch.block[0]} * launch.block[1] * launch.block[2], kWarpSize);
   warps_.reserve(count);
   for (int i = 0; i < count; i++) warps_.emplace_back(*this, i);
@@ -28,6 +28,7 @@ void Block::start(uint64_t number) {
   std::ranges::fill(shared, -1);
   if (setting.checks) races.reset(shared.size());
   memory_barriers.clear();
+  cluster_clock = {};
   barriers_.fill({});
   live_warps_ = static_cast<int>(warps_.size());
   for (Warp& warp : warps_) warp.start();
@@ -87,6 +88,11 @@ void Block::note_exit(Warp& warp) {
   } else if (warp.at_barrier == warp.live) {
     arrive(warp, warp.barrier, warp.barrier_threads);
   }
+}
+
+bool Block::has_arrived(uint32_t times) const {
+  return std::ranges::all_of(warps_,
+                             [&](const Warp& warp) { return warp.live == 0 || warp.cluster_arrivals >= times; });
 }
 
 void Block::land(const Copy& copy, int warp) {

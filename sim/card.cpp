@@ -188,6 +188,7 @@ void Card::validate(const Launch& launch) const {
       throw Failure(cu::kInvalidValue, "the grid or the block is empty or too large");
   if (launch.block[0] * launch.block[1] * launch.block[2] > static_cast<uint32_t>(f.max_threads))
     throw Failure(cu::kInvalidValue, "the block has too many threads");
+  if (launch.grid[0] % f.cluster != 0) throw Failure(cu::kInvalidValue, "the grid is not a whole number of clusters");
   const int64_t limit =
       f.max_dynamic_shared >= 0 ? f.max_dynamic_shared : int64_t{kPortableSharedBytes} - f.static_shared_bytes;
   if (launch.dynamic_shared_bytes > limit)

@@ -1,4 +1,4 @@
-// Spreads a grid's blocks over the cores. A worker runs one block at a time, and takes on more, up to what the card
+// Spreads a grid's blocks over the cores. A worker runs one cluster at a time, and takes on more, up to what the card
 // holds, only while those that it has are all waiting.
 #include <algorithm>
 #include <atomic>
@@ -15,7 +15,9 @@ namespace {
 class Grid {
  public:
   Grid(const Launch& launch, const Setting& setting)
-      : launch_(launch), setting_(setting), count_(uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2]) {}
+      : launch_(launch),
+        setting_(setting),
+        count_(uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2] / launch.function->cluster) {}
 
   void run() {
     parallel_for(std::min<uint64_t>(count_, core_count()), [&](size_t) {
@@ -29,18 +31,22 @@ class Grid {
   }
 
  private:
-  bool admit(std::list<Block>& running, std::list<Block>& spare) {
+  using Cluster = std::deque<Block>;
+
+  bool admit(std::list<Cluster>& running, std::list<Cluster>& spare) {
     uint64_t number = 0;
     {
       const std::scoped_lock lock(mutex_);
-      if (started_ == count_ || resident_ >= setting_.resident_blocks) return false;
+      if (started_ == count_ || resident_ * launch_.function->cluster >= setting_.resident_blocks) return false;
       number = started_++;
       resident_++;
       changes_++;
     }
-    if (spare.empty()) spare.emplace_back(launch_, setting_);
+    if (spare.empty()) spare.emplace_back();
     running.splice(running.end(), spare, spare.begin());
-    running.back().start(number);
+    Cluster& cluster = running.back();
+    while (cluster.size() < launch_.function->cluster) cluster.emplace_back(launch_, setting_, cluster);
+    for (size_t rank = 0; rank < cluster.size(); rank++) cluster[rank].start(number * cluster.size() + rank);
     return true;
   }
 
@@ -54,23 +60,24 @@ class Grid {
   }
 
   void work() {
-    std::list<Block> running;
-    std::list<Block> spare;
+    std::list<Cluster> running;
+    std::list<Cluster> spare;
     uint64_t reported = 0;
     while (!failed_ && (!running.empty() || admit(running, spare))) {
       const uint64_t changes = changes_;
       bool changed = false;
-      for (auto block = running.begin(); block != running.end();) {
-        changed |= block->step();
-        if (!(block++)->done()) continue;
-        spare.splice(spare.end(), running, std::prev(block));
+      for (auto cluster = running.begin(); cluster != running.end();) {
+        for (Block& block : *cluster) changed |= !block.done() && block.step();
+        if (!std::ranges::all_of(*cluster++, &Block::done)) continue;
+        spare.splice(spare.end(), running, std::prev(cluster));
         const std::scoped_lock lock(mutex_);
         resident_--;
         changes_++;
       }
       if (changed) changes_++;
       if (changed || admit(running, spare)) continue;
-      if (all_are_stuck(changes, reported, running.size())) running.front().report_deadlock();
+      if (all_are_stuck(changes, reported, running.size()))
+        std::ranges::find(running.front(), false, &Block::done)->report_deadlock();
       std::this_thread::yield();
     }
   }

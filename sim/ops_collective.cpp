@@ -156,6 +156,7 @@ void multiply_matrices(Statement& s) {
   if (sum.bits != 32 || s.take_type().bits != 32 || p.a_type.bits != p.b_type.bits || (bits != 128 && bits != 256) ||
       sum.is_float() != p.a_type.is_float() || (!sum.is_float() && p.a_type.bits != 8))
     s.unknown();
+  if (p.a_type.kind == 'e') s.require(Feature::kFp8);
   s.require(shape == "m8n8k16" || (shape == "m16n8k8" && p.a_type.kind == 'f') ? Feature::kMma : Feature::kWideMma);
   p.d = s.destinations(0, p.rows / 4, sum);
   p.a = s.sources(1, p.rows * bits / 1024, kU32);

@@ -151,14 +151,20 @@ void atomic(Statement& s) {
 
 bool decode_move(Statement& s) {
   const std::string_view name = s.name();
-  if (name != "mov" && name != "selp" && name != "cvta") return false;
+  if (name != "mov" && name != "selp" && name != "cvta" && name != "mapa") return false;
   const Scalar t = s.take_type();
   if (name == "selp") {
     s.emit_lanewise(t, {t, t, kPredicate}, [](U a, U b, U c, U) { return c != 0 ? a : b; });
+  } else if (name == "mapa") {
+    s.require(Feature::kBulkCopy);
+    if (!s.take("shared::cluster")) s.unknown();
+    s.emit_lanewise(t, {t, kU32}, [](U a, U rank, U, U) { return a % (1 << kRankShift) + ((rank + 1) << kRankShift); });
   } else if (name == "cvta") {
     const Space space = s.take_space();
-    if (space == Space::kParameter) s.unknown();
-    const U window = space == Space::kShared ? kSharedWindow : space == Space::kLocal ? kLocalWindow : 0;
+    const U window = space == Space::kShared      ? kSharedWindow
+                     : space == Space::kLocal     ? kLocalWindow
+                     : space == Space::kParameter ? kParameterWindow
+                                                  : 0;
     s.emit_lanewise(t, {t}, [shift = s.take("to") ? 0 - window : window](U a, U, U, U) { return a + shift; });
   } else if (s.operand(0).kind == Syntax::kList || s.operand(1).kind == Syntax::kList) {
     move_parts(s, t);
@@ -178,7 +184,7 @@ bool decode_memory(Statement& s) {
     atomic(s);
   } else if (name == "prefetch" || name == "createpolicy") {
     s.take_space();
-    while (!s.take_any({"L1", "L2", "fractional", "L2::evict_first", "L2::evict_last", "b64"}).empty()) {
+    while (!s.take_any({"L1", "L2", "fractional", "L2::evict_first", "L2::evict_last", "b64", "tensormap"}).empty()) {
     }
   } else {
     return false;

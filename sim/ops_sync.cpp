@@ -9,6 +9,26 @@ namespace {
 
 uint32_t current_line(const Warp& w) { return w.block.launch.function->ops[w.pc].line; }
 
+void cluster_barrier(Statement& s) {
+  s.require(Feature::kBulkCopy);
+  if (s.take_any({"arrive", "wait"}) == "arrive") {
+    s.emit_collective({}, [](Warp& w, Mask) {
+      w.block.races.release(w.index, w.block.cluster_clock);
+      w.cluster_arrivals++;
+    });
+    return;
+  }
+  s.emit(
+      [](Warp& w, Mask mask) {
+        if (std::ranges::all_of(w.block.cluster, [&](const Block& b) { return b.has_arrived(w.cluster_arrivals); })) {
+          w.block.races.acquire(w.index, w.block.cluster_clock);
+        } else {
+          w.retry_later(mask);
+        }
+      },
+      Op::kSteering);
+}
+
 void barrier(Statement& s) {
   s.take("cta"), s.take("aligned");
   if (s.take("warp") && s.take("sync")) {
@@ -48,13 +68,6 @@ void barrier(Statement& s) {
   });
 }
 
-MemoryBarrier& barrier_at(Warp& w, uint64_t address, int lane) {
-  const auto found = w.block.memory_barriers.find(address % kSharedWindow);
-  if (found == w.block.memory_barriers.end())
-    w.fault(cu::kLaunchFailed, lane, "this mbarrier was never initialised; run mbarrier.init and a barrier first");
-  return found->second;
-}
-
 /// Completes the phase if it can. With `needed`, copies land to that end.
 void settle(Block& block, MemoryBarrier& b, bool needed) {
   if (b.pending != 0) return;
@@ -77,7 +90,7 @@ void wait_on_barrier(Statement& s, bool blocks) {
         Mask waiting = 0;
         const MemoryBarrier* acquired = nullptr;
         for_each_lane(mask, [&](int lane) {
-          MemoryBarrier& b = barrier_at(w, address.at(w, lane), lane);
+          MemoryBarrier& b = w.barrier_at(address.at(w, lane), lane);
           const auto is_current = [&] { return ((b.phase ^ w.get(phase, lane)) & 1) == 0; };
           if (is_current()) settle(w.block, b, true);
           if (is_current()) waiting |= 1U << lane;
@@ -110,16 +123,18 @@ void memory_barrier(Statement& s) {
     s.emit([=, to = s.destination(0, kU64), address = s.address(1),
             amount = s.source(s.count() > 2 ? s.operand(2) : Syntax{.bits = 1}, kU32)](Warp& w, Mask mask) {
       for_each_lane(mask, [&](int lane) {
-        MemoryBarrier& b = barrier_at(w, address.at(w, lane), lane);
-        settle(w.block, b, true);
+        uint64_t at = address.at(w, lane) % kSharedWindow;
+        MemoryBarrier& b = w.barrier_at(at, lane);
+        Block& owner = w.owner_of(at, lane);
+        settle(owner, b, true);
         const auto count = static_cast<int64_t>(w.get(amount, lane));
         if ((expects ? 1 : count) > b.pending)
           w.fault(cu::kLaunchFailed, lane, "more arrivals than this phase of the mbarrier expects");
         w.set(to, lane, b.phase);
         b.bytes += expects ? count : 0;
         b.pending -= static_cast<int>(expects ? 1 : count);
-        w.block.races.release(w.index, b.arrivals);
-        settle(w.block, b, false);
+        if (&owner == &w.block) w.block.races.release(w.index, b.arrivals);
+        settle(owner, b, false);
       });
     });
   } else if (!s.take("inval")) {
@@ -141,22 +156,21 @@ Copy start_copy(Warp& w, int lane, uint64_t to, uint64_t from, uint32_t bytes, u
 }
 
 void bulk_copy(Statement& s) {
-  s.require(Feature::kBulkCopy);
-  if (!s.take("mbarrier::complete_tx::bytes")) s.unknown();
+  s.take("L2::cache_hint");
+  if (!s.take("global") || s.take_space() != Space::kShared || !s.take("mbarrier::complete_tx::bytes")) s.unknown();
   s.emit([to = s.address(0), from = s.address(1), size = s.source(2, kU32), signal = s.address(3)](Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
       const auto bytes = static_cast<uint32_t>(w.get(size, lane));
       if (bytes == 0 || bytes % 16 != 0)
         w.fault(cu::kIllegalInstruction, lane,
                 strf("a bulk copy of {} bytes, which is not a positive multiple of 16", bytes));
-      barrier_at(w, signal.at(w, lane), lane)
+      w.barrier_at(signal.at(w, lane), lane)
           .copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, bytes));
     });
   });
 }
 
-void asynchronous_copy(Statement& s) {
-  s.require(Feature::kAsyncCopy);
+void thread_copy(Statement& s) {
   if (const std::string_view mode = s.take_any({"commit_group", "wait_group", "wait_all"}); !mode.empty()) {
     s.emit([mode, newest = s.source(mode == "wait_group" ? s.operand(0) : Syntax(), kU32)](Warp& w, Mask mask) {
       if (mode != "wait_group") for_each_lane(mask, [&](int lane) { w.committed_groups[lane]++; });
@@ -172,10 +186,7 @@ void asynchronous_copy(Statement& s) {
   }
   if (!s.take("global") || s.take_space() != Space::kShared) s.unknown();
   const bool hinted = s.take("L2::cache_hint");
-  if (s.take("bulk")) {
-    bulk_copy(s);
-    return;
-  }
+
   s.take_any({"ca", "cg"}), s.take_any({"L2::128B", "L2::256B"});
   const uint64_t bytes = s.operand(2).bits;
   if (bytes != 4 && bytes != 8 && bytes != 16) s.reject("it copies 4, 8 or 16 bytes");
@@ -187,11 +198,53 @@ void asynchronous_copy(Statement& s) {
   });
 }
 
+void asynchronous_copy(Statement& s) {
+  s.require(Feature::kAsyncCopy);
+  const bool bulk = s.take("bulk");
+  if (bulk) s.require(Feature::kBulkCopy);
+  if (bulk && s.take("tensor")) {
+    decode_tile_copy(s);
+  } else if (bulk && s.take("commit_group")) {
+    s.emit([](Warp& w, Mask) { w.copies_out.commit(); });
+  } else if (bulk && s.take("wait_group")) {
+    s.take("read");
+    s.emit([newest = s.operand(0).bits](Warp& w, Mask) { w.copies_out.wait(w, newest); });
+  } else if (bulk) {
+    bulk_copy(s);
+  } else {
+    thread_copy(s);
+  }
+}
+
 }  // namespace
+
+MemoryBarrier& Warp::barrier_at(uint64_t address, int lane) const {
+  address %= kSharedWindow;
+  Block& owner = owner_of(address, lane);
+  const auto found = owner.memory_barriers.find(address);
+  if (found == owner.memory_barriers.end())
+    fault(cu::kLaunchFailed, lane, "this mbarrier was never initialised; run mbarrier.init and a barrier first");
+  return found->second;
+}
+
+const char* PendingReads::add(Warp& w, uint32_t address, uint32_t bytes, int lane) {
+  if (w.block.setting.checks) reads_.push_back({address, bytes, groups_, lane});
+  return w.memory(Space::kShared, address, bytes, lane, RaceDetector::kRead);
+}
+
+void PendingReads::wait(Warp& w, uint32_t newest) {
+  std::erase_if(reads_, [&](const Read& read) {
+    if (groups_ - read.group <= newest) return false;
+    w.memory(Space::kShared, read.address, read.bytes, read.lane, RaceDetector::kRead);
+    return true;
+  });
+}
 
 bool decode_synchronisation(Statement& s) {
   const std::string_view name = s.name();
-  if (name == "bar" || name == "barrier") {
+  if (name == "barrier" && s.take("cluster")) {
+    cluster_barrier(s);
+  } else if (name == "bar" || name == "barrier") {
     barrier(s);
   } else if (name == "mbarrier") {
     memory_barrier(s);

@@ -70,6 +70,7 @@ struct Function {
   std::vector<std::pair<Register, uint64_t>> constants;
   std::vector<std::pair<Register, Special>> specials;
   int max_threads = kMaxBlockThreads;
+  uint32_t cluster = 1;
   int max_dynamic_shared = -1;  ///< Set through the driver; -1 leaves the 48 KiB of a launch that has not opted in.
 };
 
@@ -80,10 +81,13 @@ using Allocator = std::function<uint64_t(const std::string& contents)>;
 std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header,
                                                        const Allocator& allocate);
 
-// Generic addresses of shared and local memory start here. Global ones are far below.
+// Generic addresses of parameters, shared and local memory start here. Global ones are far below.
+constexpr uint64_t kParameterWindow = uint64_t{0x7d} << 56;
 constexpr uint64_t kSharedWindow = uint64_t{0x7e} << 56;
 constexpr uint64_t kLocalWindow = uint64_t{0x7f} << 56;
 /// Dynamic shared memory starts at this address, and static variables at 0, so that no overrun crosses between them.
 constexpr uint32_t kDynamicSharedBase = 1 << 20;
+/// An address in a block of the cluster has that block's rank, plus one, from this bit up.
+constexpr int kRankShift = 24;
 
 }  // namespace kgen::sim

@@ -54,7 +54,9 @@ class EntryParser {
     scopes_.emplace_back();
     for (const Variable& p : parameters(Space::kParameter)) function_.parameters.emplace_back(p.address, p.bytes);
     while (!in_.accept("{")) {
-      if (const std::string_view word = in_.next(); word != ".maxntid" && word != ".reqntid") continue;
+      const std::string_view word = in_.next();
+      if (word == ".reqnctapercluster") function_.cluster = std::max<uint32_t>(in_.count(kMaxCluster), 1);
+      if (word != ".maxntid" && word != ".reqntid") continue;
       uint64_t threads = 1;
       do threads = std::min<uint64_t>(threads * in_.count(kMaxBlockThreads), kMaxBlockThreads);
       while (in_.accept(","));
@@ -231,6 +233,12 @@ class EntryParser {
       result = {.kind = Syntax::kAddress, .bits = base.bits, .space = base.space};
       if (base.kind != Syntax::kInteger) result.items = {base};
       if (in_.accept("+") || in_.peek() == "-") result.bits += in_.count(UINT64_MAX);
+      if (in_.accept(",")) {  // A tensor map's coordinates follow its address.
+        in_.expect("{");
+        do result.items.push_back(atom());
+        while (in_.accept(","));
+        in_.expect("}");
+      }
       in_.expect("]");
     } else {
       const Syntax first = atom();

@@ -31,8 +31,9 @@ std::string RaceDetector::access(uint32_t offset, uint32_t size, Access next) {
   next.bytes = size >= 4 ? 15 : ((1 << size) - 1) << offset % 4;
   for (uint32_t at = offset / 4; at < (offset + size + 3) / 4; at++) {
     Word& word = words_[at];
-    if (next.kind == kCopyEnd) {
+    if (next.kind >= kRemoteCopyStart) {
       word = {next, {}};
+      if (next.kind == kRemoteCopyStart) word.write.kind = kCopyStart;
       continue;
     }
     if (word.write.kind == kCopyStart && word.write.time >= start_)

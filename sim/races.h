@@ -19,7 +19,7 @@ class RaceDetector {
   static constexpr int kCopyEngine = kMaxBlockThreads / kWarpSize;
   using Clock = std::array<uint32_t, kCopyEngine + 1>;
 
-  enum Kind : uint8_t { kRead, kWrite, kSameValueWrite, kAtomic, kCopyStart, kCopyEnd };
+  enum Kind : uint8_t { kRead, kWrite, kSameValueWrite, kAtomic, kCopyStart, kRemoteCopyStart, kCopyEnd };
   struct Access {
     uint32_t time = 0;
     uint32_t line = 0;

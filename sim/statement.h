@@ -40,7 +40,7 @@ struct Syntax {
   bool negated = false;
   uint64_t bits = 0;              ///< An integer, a variable's address, the bits of an f64, or an address's offset.
   Space space = Space::kGeneric;  ///< Of a variable.
-  std::vector<Syntax> items;      ///< Of a list; an address's register, if it has one.
+  std::vector<Syntax> items;      ///< Of a list; an address's register, if it has one, and any coordinates.
 };
 
 struct Address {
@@ -127,5 +127,8 @@ bool decode_move(Statement& s);
 bool decode_memory(Statement& s);
 bool decode_collective(Statement& s);
 bool decode_synchronisation(Statement& s);
+bool decode_warpgroup(Statement& s);
+/// After `cp.async.bulk.tensor`.
+void decode_tile_copy(Statement& s);
 
 }  // namespace kgen::sim

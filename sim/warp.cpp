@@ -50,6 +50,8 @@ void Warp::start() {
   polls_ = 0, steps_ = 0;
   next_.fill(0);
   copies.clear();
+  products.clear(), copies_out.clear();
+  cluster_arrivals = 0;
   for (const auto& [r, which] : block.launch.function->specials)
     for (int lane = 0; lane < kWarpSize; lane++) set(r, lane, special_value(which, *this, lane));
 }
@@ -72,6 +74,8 @@ void Warp::retry_later(Mask lanes) {
 
 void Warp::exit(Mask lanes) {
   live &= ~lanes;
+  if (live == 0 && !copies_out.empty())
+    fault(cu::kLaunchFailed, 0, "the warp ends while a copy still reads shared memory; wait for it first");
   gathering_ = 0;
   block.note_exit(*this);
 }

@@ -10,8 +10,11 @@ namespace kgen::sim {
 char* Warp::memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind,
                    const void* stored) {
   if (space == Space::kGeneric) {
-    space = address >= kLocalWindow ? Space::kLocal : address >= kSharedWindow ? Space::kShared : Space::kGlobal;
-    address -= space == Space::kLocal ? kLocalWindow : space == Space::kShared ? kSharedWindow : 0;
+    space = address >= kLocalWindow       ? Space::kLocal
+            : address >= kSharedWindow    ? Space::kShared
+            : address >= kParameterWindow ? Space::kParameter
+                                          : Space::kGlobal;
+    if (space != Space::kGlobal) address %= uint64_t{1} << 56;
   }
   if ((address & (std::min(bytes, 16U) - 1)) != 0 && bytes != 0)
     fault(cu::kMisaligned, lane, strf("a misaligned access of {} bytes at address {:#x}", bytes, address));
@@ -26,7 +29,19 @@ char* Warp::memory(Space space, uint64_t address, uint32_t bytes, int lane, Race
   return (local ? local_.data() + lane * size : const_cast<char*>(block.launch.parameters.data())) + address;
 }
 
+Block& Warp::owner_of(uint64_t& address, int lane) const {
+  const uint64_t rank = address >> kRankShift;
+  if (rank == 0 || rank > kMaxCluster) return block;
+  if (rank > block.cluster.size() || block.cluster[rank - 1].done())
+    fault(cu::kIllegalAddress, lane,
+          strf("an access to block {} of the cluster, which {}", rank - 1,
+               rank > block.cluster.size() ? "has no such block" : "has ended; end with a cluster barrier"));
+  address %= 1 << kRankShift;
+  return block.cluster[rank - 1];
+}
+
 char* Warp::shared_memory(uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind, const void* stored) {
+  Block& owner = owner_of(address, lane);
   const int64_t at = block.shared_index(address, bytes);
   if (at < 0) {
     const bool dynamic = address >= kDynamicSharedBase / 2;
@@ -35,8 +50,14 @@ char* Warp::shared_memory(uint64_t address, uint32_t bytes, int lane, RaceDetect
                static_cast<int64_t>(address - (dynamic ? kDynamicSharedBase : 0)),
                dynamic ? block.launch.dynamic_shared_bytes : block.launch.function->static_shared_bytes));
   }
-  char* data = block.shared.data() + at;
+  char* data = owner.shared.data() + at;
   if (!block.setting.checks) return data;
+  // Clocks do not pass between blocks, so races within a cluster go unseen. Reads of an unfinished copy do not.
+  if (&owner != &block) {
+    if (kind == RaceDetector::kCopyStart)
+      owner.races.access(at, bytes, {.warp = RaceDetector::kCopyEngine, .kind = RaceDetector::kRemoteCopyStart});
+    return data;
+  }
   if (kind == RaceDetector::kWrite && stored && std::memcmp(stored, data, bytes) == 0)
     kind = RaceDetector::kSameValueWrite;
   const std::string wrong = block.races.access(

@@ -83,6 +83,12 @@ using GraphExec = struct GraphExecTag*;
   X(kCaptureGlobal, 0, CU_STREAM_CAPTURE_MODE_GLOBAL)                                \
   X(kCaptureThreadLocal, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)                     \
   X(kCaptureRelaxed, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                              \
+  X(kMapU8, 0, CU_TENSOR_MAP_DATA_TYPE_UINT8)                                        \
+  X(kMapU16, 1, CU_TENSOR_MAP_DATA_TYPE_UINT16)                                      \
+  X(kMapU32, 2, CU_TENSOR_MAP_DATA_TYPE_UINT32)                                      \
+  X(kMapTf32, 11, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32)                                  \
+  X(kMapSwizzle128, 3, CU_TENSOR_MAP_SWIZZLE_128B)                                   \
+  X(kMapPromote256, 3, CU_TENSOR_MAP_L2_PROMOTION_L2_256B)                           \
   X(kDependentLaunch, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
 
 #define KGEN_DEFINE_CONSTANT(name, value, cuda_name) constexpr int name = value;
@@ -99,6 +105,10 @@ constexpr bool is_sticky(Result r) {
 struct LaunchAttribute {
   int id;
   alignas(8) std::array<int, 16> value;
+};
+
+struct alignas(64) TensorMap {
+  std::array<uint64_t, 16> opaque;
 };
 
 struct LaunchConfig {
@@ -146,6 +156,8 @@ struct LaunchConfig {
   X(launch, cuLaunchKernel, 110, (kgen::cu::Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
                                   unsigned, kgen::cu::Stream, void**, void**)) \
   X(launch_with, cuLaunchKernelEx, 118, (const kgen::cu::LaunchConfig*, kgen::cu::Function, void**, void**)) \
+  X(encode_map, cuTensorMapEncodeTiled, 120, (kgen::cu::TensorMap*, int, uint32_t, void*, const uint64_t*, \
+                                              const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)) \
   X(stream_create, cuStreamCreate, 110, (kgen::cu::Stream*, unsigned)) \
   X(stream_destroy, cuStreamDestroy_v2, 110, (kgen::cu::Stream)) \
   X(stream_synchronize, cuStreamSynchronize, 110, (kgen::cu::Stream)) \

@@ -19,7 +19,7 @@ constexpr std::array<FeatureInfo, static_cast<size_t>(kCount)> kFeatures = {{
     {"wide-mma", {7, 0}},
     {"async-copy", {7, 0}},
     {"bf16", {7, 0}},
-    {"fp8", {8, 1}},
+    {"fp8", {8, 4}},
     {"dependent-launch", {7, 8}},
     {"bulk-copy", {8, 0}},
     {"wgmma", {8, 0}},

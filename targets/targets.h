@@ -19,7 +19,7 @@ enum class Feature : uint8_t {
   kBf16,
   kFp8,
   kDependentLaunch,
-  kBulkCopy,  ///< cp.async.bulk and mbarriers that count bytes.
+  kBulkCopy,  ///< Bulk and tile copies, mbarriers that count bytes, and clusters.
   kWgmma,
   kCount,
 };
@@ -54,6 +54,7 @@ constexpr int kMaxBlockThreads = 1024;
 constexpr int64_t kMaxGridX = (int64_t{1} << 31) - 1;
 constexpr int64_t kMaxGridYZ = 65535;
 constexpr int kWarpSize = 32;
+constexpr int kMaxCluster = 8;
 
 struct Target {
   enum Kind : uint8_t {

@@ -1,129 +1,193 @@
-// The portable GEMM: 64 × 64 outputs a block, 4 × 4 a thread, through shared memory in steps of 16 along K.
+// The GEMM on the plain cores, for any type. 16 × 16 threads each sum a few quads of rows by a few quads of columns. A
+// step's operands are loaded into registers while the last step's are multiplied from shared memory.
 #include "compiler/math.h"
-#include "compiler/schedules/product.h"
+#include "compiler/schedules/gemm.h"
 
 namespace kgen {
 namespace {
 
-constexpr int kTile = 64;
-constexpr int kDepth = 16;
-constexpr int kEach = 4;
-constexpr int kThreads = (kTile / kEach) * (kTile / kEach);
+constexpr int kQuad = 4;
+constexpr int kSide = 16;
+constexpr int kThreads = kSide * kSide;
+constexpr int kSpan = kSide * kQuad;
 
-/// kDepth lines of kTile elements. The padding spreads a transposing store over the banks.
-class SharedTile {
+struct Tiles {
+  int rows, columns, depth;
+};
+
+/// One operand's way through two buffers of `depth` lines. The padding spreads a transposing store over the banks.
+class Staged {
  public:
-  SharedTile(Frame& k, Type type)
-      : k_(k), type_(type), size_(is_wide(type) ? 8 : 4), base_(k.shared(int64_t{kDepth} * kPitch * size_)) {}
+  using Read = std::function<Values(const Index& at, int count, int piece)>;
 
-  void put(const Value& line, const Value& column, const Value& element) {
-    k_.store(Space::kShared, address(line, column), {element});
+  /// With `along_k`, the operand's rows run along K.
+  Staged(Frame& k, const Products& p, const Dim& extent, int length, int depth, bool along_k)
+      : k_(k),
+        p_(p),
+        extent_(extent),
+        length_(length),
+        depth_(depth),
+        along_k_(along_k),
+        size_(is_wide(p.type) ? 8 : 4),
+        base_(k.shared(int64_t{2} * depth * (length + kQuad) * size_)) {}
+
+  int pieces() const { return static_cast<int>(ceil_div(length_ * depth_ / kQuad, kThreads)); }
+  /// Along the tile and along K.
+  Index place(int piece) {
+    const Value item = k_.thread() + piece * kThreads;
+    return along_k_ ? Index{item / (depth_ / kQuad), item % (depth_ / kQuad) * kQuad}
+                    : Index{item % (length_ / kQuad) * kQuad, item / (length_ / kQuad)};
+  }
+  Value owns(int piece) {
+    return length_ * depth_ / kQuad >= (piece + 1) * kThreads ? Value(true) : k_.thread() < length_ * depth_ / kQuad;
   }
 
-  Values get(const Value& line, const Value& column) {
+  /// Past the tile's edge the last elements repeat; past the end of K there are zeros.
+  Values load(const Value& first, const Value& depth, const Read& read) {
+    const int width = k_.facts().vector(along_k_ ? p_.depth : extent_, kQuad);
     Values all;
-    for (int i = 0; i < kEach; i += 16 / size_)
-      for (const Value& element : k_.load(Space::kShared, type_, address(line, column + i), 16 / size_))
-        all.push_back(element);
+    for (int piece = 0; piece < pieces(); piece++) {
+      for (int i = 0; i < kQuad; i += width) {
+        const Value along =
+            min(first + place(piece).row + (along_k_ ? 0 : i), k_.dim(extent_) - (along_k_ ? 1 : width));
+        const Value line = depth + place(piece).column + (along_k_ ? i : 0);
+        extend(all, k_.guarded(owns(piece) & (line < k_.dim(p_.depth)), Value::of(p_.type, 0), width,
+                               [&] { return read(along_k_ ? Index{along, line} : Index{line, along}, width, piece); }));
+      }
+    }
+    return all;
+  }
+
+  void store(const Value& buffer, const Values& elements) {
+    for (int piece = 0; piece < pieces(); piece++) {
+      const int width = along_k_ ? 1 : 16 / size_;
+      k_.when(owns(piece), [&] {
+        for (int i = 0; i < kQuad; i += width)
+          k_.store(Space::kShared,
+                   address(buffer, place(piece).column + (along_k_ ? i : 0), place(piece).row + (along_k_ ? 0 : i)),
+                   part(elements, piece * kQuad + i, width));
+      });
+    }
+  }
+
+  /// The quads of the thread at `position` along this side.
+  Values get(const Value& buffer, const Value& line, const Value& position) {
+    Values all;
+    for (int first = 0; first < length_; first += kSpan)
+      for (int i = 0; i < kQuad; i += 16 / size_)
+        extend(all, k_.load(Space::kShared, p_.type, address(buffer, line, position * kQuad) + (first + i) * size_,
+                            16 / size_));
     return all;
   }
 
  private:
-  static constexpr int kPitch = kTile + 4;
-  Value address(const Value& line, const Value& column) const { return (line * kPitch + column) * size_ + base_; }
+  Value address(const Value& buffer, const Value& line, const Value& along) const {
+    return (buffer * depth_ * (length_ + kQuad) + along) * size_ + (line * ((length_ + kQuad) * size_) + base_);
+  }
 
   Frame& k_;
-  Type type_;
-  int size_;
-  int base_;
+  const Products& p_;
+  Dim extent_;
+  int length_, depth_;
+  bool along_k_;
+  int size_, base_;
 };
-
-/// kEach elements along a row, with zeros past either edge.
-Values read_padded(Frame& k, Type type, const Index& at, const Dim& rows, const Dim& columns,
-                   const std::function<Values(const Index&, int)>& read) {
-  const int width = k.facts().vector(columns, kEach);
-  Values all;
-  for (int i = 0; i < kEach; i += width) {
-    const Index piece{at.row, at.column + i};
-    const Value inside = (piece.row < k.dim(rows)) & (piece.column < k.dim(columns));
-    for (const Value& element : k.guarded(inside, Value::of(type, 0), width, [&] { return read(piece, width); }))
-      all.push_back(element);
-  }
-  return all;
-}
 
 class TiledGemm {
  public:
-  TiledGemm(const Case& c, const Products& p)
-      : k_(c, "gemm", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_, p.type) {
-    for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p.type);
+  TiledGemm(const Case& c, const Products& p, const Tiles& t)
+      : k_(c, "gemm", kThreads),
+        p_(p),
+        t_(t),
+        outputs_(p.matrices[0].outputs),
+        input_(k_, p, p.tokens, t.rows, t.depth, true),
+        factors_(p.norm ? k_.shared(int64_t{t.rows} * 8) : 0) {
+    for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
+    k_.function().resident_blocks = 1;
   }
 
   void build() {
     const Case& c = k_.facts();
-    const Expr across = ceil_div(Expr(outputs_), kTile);
-    const int64_t bound = saturating_product(ceil_div(c.bound(outputs_), kTile), ceil_div(c.bound(p_.tokens), kTile));
+    const Expr down = ceil_div(Expr(p_.tokens), t_.rows);
+    const int64_t bound =
+        saturating_product(ceil_div(c.bound(outputs_), t_.columns), ceil_div(c.bound(p_.tokens), t_.rows));
     k_.release_next();
     k_.await_previous();
-    k_.launch(k_.for_each_block(across * ceil_div(Expr(p_.tokens), kTile), bound, [&](const Value& block) {
-      const Value tiles = k_.count(across, bound);
-      tile((block / tiles).to(k_.dim(p_.tokens).type()) * kTile, (block % tiles).to(k_.dim(outputs_).type()) * kTile);
+    k_.launch(k_.for_each_block(down * ceil_div(Expr(outputs_), t_.columns), bound, [&](const Value& block) {
+      const Value tiles = k_.count(down, bound);
+      tile((block % tiles).to(k_.dim(p_.tokens).type()) * t_.rows,
+           (block / tiles).to(k_.dim(outputs_).type()) * t_.columns);
     }));
   }
 
  private:
-  void stage(const Value& token, const Value& output, const Value& depth, Var& squares) {
-    const Value row = k_.thread() / (kDepth / kEach);
-    const Value line = k_.thread() % (kDepth / kEach) * kEach;
-    const Values x = read_padded(k_, p_.type, {token + row, depth + line}, p_.tokens, p_.depth,
-                                 [&](const Index& at, int count) { return p_.read_input(k_, at, count, squares); });
-    for (int i = 0; i < kEach; i++) input_.put(line + i, row, x[i]);
+  // A warp is 4 × 8 threads, so that each of its loads from shared memory is one access.
+  Value own_row() { return k_.warp() / 2 * 4 + k_.lane() / 2 % 2 + k_.lane() / 16 * 2; }
+  Value own_column() { return k_.warp() % 2 * 8 + k_.lane() % 2 + k_.lane() / 4 % 4 * 2; }
+
+  std::vector<Values> load(const Value& token, const Value& output, const Value& depth, Vars& squares) {
+    std::vector<Values> all = {input_.load(token, depth, [&](const Index& at, int count, int piece) {
+      return p_.read_input(k_, at, count, squares[piece]);
+    })};
+    for (size_t m = 0; m < weights_.size(); m++)
+      all.push_back(weights_[m].load(output, depth, [&](const Index& at, int count, int) {
+        return k_.read(p_.matrices[m].weight, at, count, p_.type);
+      }));
+    return all;
+  }
+
+  void store(const Value& buffer, const std::vector<Values>& all) {
+    input_.store(buffer, all[0]);
+    for (size_t m = 0; m < weights_.size(); m++) weights_[m].store(buffer, all[m + 1]);
+    k_.run("barrier");
+  }
+
+  void multiply(const Value& buffer, const Value& line, std::vector<Vars>& sums) {
+    const Values x = input_.get(buffer, line, own_row());
     for (size_t m = 0; m < weights_.size(); m++) {
-      const auto read = [&](const Index& at, int count) { return k_.read(p_.matrices[m].weight, at, count, p_.type); };
-      if (p_.linear) {
-        const Values w = read_padded(k_, p_.type, {output + row, depth + line}, outputs_, p_.depth, read);
-        for (int i = 0; i < kEach; i++) weights_[m].put(line + i, row, w[i]);
-      } else {
-        const Values w =
-            read_padded(k_, p_.type, {depth + own_row() / kEach, output + own_column()}, p_.depth, outputs_, read);
-        for (int i = 0; i < kEach; i++) weights_[m].put(own_row() / kEach, own_column() + i, w[i]);
-      }
+      const Values w = weights_[m].get(buffer, line, own_column());
+      for (size_t i = 0; i < sums[m].size(); i++) sums[m][i] = fma(x[i / w.size()], w[i % w.size()], sums[m][i]);
     }
   }
 
-  Value own_row() { return k_.thread() / (kTile / kEach) * kEach; }
-  Value own_column() { return k_.thread() % (kTile / kEach) * kEach; }
-
   void tile(const Value& token, const Value& output) {
-    Var squares = k_.variable(Value::of(p_.type, 0));
+    Vars squares = k_.variables(input_.pieces(), Value::of(p_.type, 0));
     std::vector<Vars> sums;
     for (size_t m = 0; m < weights_.size(); m++)
-      sums.push_back(k_.variables(size_t{kEach} * kEach, Value::of(p_.type, 0)));
-    k_.loop(0, k_.dim(p_.depth), kDepth, [&](const Value& depth) {
-      stage(token, output, depth, squares);
-      k_.run("barrier");
-      k_.loop(0, kDepth, 1, [&](const Value& line) {  // The assembler unrolls this one.
-        const Values x = input_.get(line, own_row());
-        for (size_t m = 0; m < weights_.size(); m++) {
-          const Values w = weights_[m].get(line, own_column());
-          for (int i = 0; i < kEach * kEach; i++) sums[m][i] = fma(x[i / kEach], w[i % kEach], sums[m][i]);
-        }
-      });
-      k_.run("barrier");
+      sums.push_back(k_.variables(t_.rows * t_.columns / kThreads, Value::of(p_.type, 0)));
+    store(Value::u32(0), load(token, output, Value::u32(0), squares));
+    k_.loop(0, k_.dim(p_.depth), t_.depth, [&](const Value& depth) {
+      const Value buffer = (depth / t_.depth % 2).to(Type::kU32);
+      const std::vector<Values> next = load(token, output, depth + t_.depth, squares);
+      if (t_.rows == kSpan) {
+        k_.loop(0, t_.depth, 1, [&](const Value& line) { multiply(buffer, line, sums); });
+      } else {
+        for (int line = 0; line < t_.depth; line++) multiply(buffer, Value::u32(line), sums);
+      }
+      store(buffer ^ 1, next);
     });
 
-    const Value factor = p_.norm ? p_.norm_factor(k_, across_lanes(k_, squares, add, kDepth / kEach)) : Value();
-    const int width = k_.facts().vector(outputs_, kEach);
-    for (int i = 0; i < kEach; i++) {
-      // The threads that staged a token's row are in the same warp as those that own its sums.
-      const Value scale =
-          p_.norm ? k_.shuffle("from", factor, (own_row() + i) * (kDepth / kEach) % kWarpSize) : Value();
-      for (int j = 0; j < kEach; j += width) {
+    for (int piece = 0; p_.norm && piece < input_.pieces(); piece++) {
+      const Value factor = p_.norm_factor(k_, across_lanes(k_, squares[piece], add, t_.depth / kQuad));
+      k_.when(input_.owns(piece) & (input_.place(piece).column == 0),
+              [&] { k_.store(Space::kShared, input_.place(piece).row * 8 + factors_, {factor}); });
+    }
+    if (p_.norm) k_.run("barrier");
+    finish(token, output, sums);
+  }
+
+  void finish(const Value& token, const Value& output, const std::vector<Vars>& sums) {
+    const int width = k_.facts().vector(outputs_, kQuad);
+    const int across = t_.columns / kSide;
+    for (int i = 0; i < t_.rows / kSide; i++) {
+      const Value row = own_row() * kQuad + (i / kQuad * kSpan + i % kQuad);
+      const Value scale = p_.norm ? k_.load(Space::kShared, p_.type, row * 8 + factors_) : Value();
+      for (int j = 0; j < across; j += width) {
         std::vector<Values> results(sums.size());
         for (size_t m = 0; m < sums.size(); m++)
           for (int n = j; n < j + width; n++)
-            results[m].push_back(p_.norm ? sums[m][i * kEach + n] * scale : sums[m][i * kEach + n].get());
-        const Index at{token + own_row() + i, output + own_column() + j};
+            results[m].push_back(p_.norm ? sums[m][i * across + n] * scale : sums[m][i * across + n].get());
+        const Index at{token + row, output + own_column() * kQuad + (j / kQuad * kSpan + j % kQuad)};
         k_.when((at.row < k_.dim(p_.tokens)) & (at.column < k_.dim(outputs_)),
                 [&] { k_.finish(p_.step[0], at, results); });
       }
@@ -132,13 +196,36 @@ class TiledGemm {
 
   Frame k_;
   const Products& p_;
+  Tiles t_;
   Dim outputs_;
-  SharedTile input_;
-  std::vector<SharedTile> weights_;
+  Staged input_;
+  std::vector<Staged> weights_;
+  int factors_;
 };
 
 }  // namespace
 
-void gemm_tiled(const Case& c, const Products& p) { TiledGemm(c, p).build(); }
+void gemm_small_tiles(const Case& c, const Products& p) {
+  TiledGemm(c, p, {kSpan, kSpan, p.matrices.size() > 1 ? 8 : 16}).build();
+}
+
+void gemm_tiled(const Case& c, const Products& p) {
+  const Dim& outputs = p.matrices[0].outputs;
+  const bool dense = p.type == Type::kF32 && p.matrices.size() == 1 && !is_block(p.matrices[0].type);
+  if (!dense || c.vector(p.linear ? p.depth : outputs, kQuad) < kQuad) {
+    gemm_small_tiles(c, p);
+    return;
+  }
+  const int depth = c.choose("gemm.depth", 8) / 8 * 8;
+  const std::array<Tiles, 3> sizes = {
+      {{kSpan, kSpan, 16}, {128, kSpan, 16}, {128, 256, depth * 388 * 8 <= c.shared_limit() ? depth : 8}}};
+  constexpr std::array kCosts = {19, 30, 100};
+  std::vector<TileOption> options;
+  for (size_t i = 0; i < sizes.size(); i++)
+    options.push_back({ceil_div(Expr(p.tokens), sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), kCosts[i]});
+  const std::vector<Case> cases = by_tile(c, options);
+  for (size_t i = 0; i < sizes.size(); i++)
+    if (cases[i].possible()) TiledGemm(cases[i], p, sizes[i]).build();
+}
 
 }  // namespace kgen

@@ -44,7 +44,7 @@ class MmaGemv {
         sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)),
         squares_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
+    k_.function().resident_blocks = k_.threads() <= 256 ? 2 : 1;
   }
 
   void build() {
@@ -263,13 +263,14 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
       !std::ranges::all_of(p.matrices, [](const Matrix& m) { return is_block(m.type) && m.fast; }))
     return false;
   Tiles t{.unit = power_of_two_in(p.depth.factor, 256)};
-  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.factor / t.unit));
+  t.warps = static_cast<int>(
+      std::min<int64_t>(c.choose("mma.warps", weight_bytes(c, p) > 24 << 20 ? 16 : 4), p.depth.factor / t.unit));
   t.tiles = std::max(c.choose("mma.tiles", 8) / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
     int pitch = 0;
     for (const Matrix& matrix : p.matrices) pitch = std::max(pitch, t.pitch(matrix));
-    plan = plan_ring(c, static_cast<int>(t.own_shared_bytes(p)), pitch * kRows, kRows, t.warps);
+    plan = plan_ring(c, p, static_cast<int>(t.own_shared_bytes(p)), pitch * kRows, kRows, t.warps);
   }
   if (ring ? !plan : t.own_shared_bytes(p) > kPortableSharedBytes) return false;
   MmaGemv(c, p, t, plan).build();

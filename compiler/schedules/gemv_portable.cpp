@@ -82,6 +82,7 @@ int outputs_that_fit(const Case& c, const Products& p, int wanted, int registers
 
 void for_each_run(Frame& k, const Products& p, int outputs, const std::function<void(Value)>& body) {
   const Dim& all = p.matrices[0].outputs;
+  k.function().resident_blocks = 1;  // Else the assembler may spill for the sake of more blocks.
   k.release_next();
   k.await_previous();
   k.launch(k.for_each_block(ceil_div(Expr(all), outputs), k.facts().bound(all),

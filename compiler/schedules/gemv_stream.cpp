@@ -290,7 +290,7 @@ bool gemv_stream(const Case& c, const Products& p, bool ring) {
       stage = std::max(stage,
                        round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
     }
-    plan = plan_ring(c, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage), 1,
+    plan = plan_ring(c, p, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage), 1,
                      tiles->warps());
     if (!plan) return false;
   }

@@ -1,6 +1,7 @@
 #include "compiler/schedules/product.h"
 
 #include "compiler/math.h"
+#include "compiler/schedules/gemm.h"
 #include "compiler/schedules/streaming.h"
 
 namespace kgen {
@@ -22,11 +23,39 @@ void gemv(const Case& c, const Products& p, bool (*tuned)(const Case&, const Pro
     const bool ring = c.has(Feature::kBulkCopy) && c.choose("ring", 1) == 1 && can_use_ring(c, p);
     // Plain PTX also runs on later cards, which may have less shared memory.
     const bool guarded = ring && c.lowering().options.for_any_card && c.target().kind == Target::kPlain;
-    const Expr fits = guarded ? at_most(ring_budget(c), Expr::named(kSharedLimitName)) : 1;
+    const Expr fits = guarded ? at_most(ring_budget(c, p), Expr::named(kSharedLimitName)) : 1;
     if (ring && tuned(c.where(fits), p, true)) rest = c.where(negation(fits));
     if (!rest.possible() || tuned(rest, p, false)) return;
   }
   portable(rest, p, p.linear ? gemv_rows : gemv_columns);
+}
+
+void on_tensor_cores(const Case& c, const Products& p, DType type) {
+  Operands operands(c, p, type);
+  const bool warpgroups = c.has(Feature::kWgmma) && c.choose("wgmma", 1) == 1;
+  const Case rest = warpgroups ? gemm_blocks(c, p, operands) : c;
+  if (!rest.possible()) return;
+  for (const Group& group : p.step) {
+    const Products one(rest, {group});
+    const bool dense = std::ranges::none_of(one.matrices, [&](const Matrix& m) { return operands.decodes(m); });
+    (warpgroups && dense ? gemm_wgmma : gemm_mma)(rest, one, operands);
+  }
+}
+
+void gemm(const Case& c, const Products& p) {
+  if (!c.possible()) return;
+  const bool tuned = c.choose("portable", 0) == 0;
+  const std::optional<DType> type = tuned ? tensor_core_type(c, p) : std::nullopt;
+  if (!type) {
+    portable(c, p, tuned && can_use_dp4a(c, p) ? gemm_dp4a : gemm_tiled);
+    return;
+  }
+  std::vector<Dim> axes = {p.tokens, p.depth};
+  for (const Matrix& matrix : p.matrices) axes.push_back(matrix.outputs);
+  const auto [fits, rest] = c.by_size(axes, kLongestAxis);
+  if (fits.possible()) on_tensor_cores(fits, p, *type);
+  for (const Group& group : p.step)
+    if (rest.possible()) gemm_small_tiles(rest, Products(rest, {group}));
 }
 
 }  // namespace
@@ -77,7 +106,7 @@ void schedule_products(const Case& c, const Step& step) {
   const int mma_from = c.choose("mma.from", 2);
   gemv(c.between(p.tokens, 1, mma_from - 1), p, gemv_stream);
   gemv(c.between(p.tokens, mma_from, kGemvTokens), p, gemv_mma);
-  portable(c.between(p.tokens, kGemvTokens + 1, kUnbounded), p, gemm_tiled);
+  gemm(c.between(p.tokens, kGemvTokens + 1, kUnbounded), p);
 }
 
 }  // namespace kgen

@@ -43,6 +43,9 @@ struct Products {
 
 // Portable. Each takes one group.
 void gemm_tiled(const Case& c, const Products& p);
+void gemm_small_tiles(const Case& c, const Products& p);  ///< The same in one variant, for calls that are rare.
+bool can_use_dp4a(const Case& c, const Products& p);
+void gemm_dp4a(const Case& c, const Products& p);
 void gemv_rows(const Case& c, const Products& p);
 void gemv_columns(const Case& c, const Products& p);
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "compiler/math.h"
-#include "compiler/reduction.h"
+#include "compiler/row.h"
 #include "compiler/schedules/schedules.h"
 
 namespace kgen {
@@ -15,15 +15,8 @@ constexpr int kFewRows = 64;
 /// Few rows of at least this length are reduced in kParts parts, and a second launch combines those.
 constexpr int kLongRow = 16384;
 constexpr int kParts = 32;
-constexpr int kUnroll = 4;
 
-struct Layout {
-  int width;    ///< Elements of a vector.
-  int team;     ///< Threads of a row.
-  int vectors;  ///< That a thread holds; 0 if the row is read again for each pass.
-};
-
-Layout choose_layout(const Case& c, const Group& group, const Shape& shape) {
+RowLayout choose_layout(const Case& c, const Group& group, const Shape& shape) {
   constexpr int kMostHeld = 32;
   const int width = c.vector(shape.back(), natural_vector(c, group));
   const int64_t columns = c.bound(shape.back());
@@ -38,67 +31,16 @@ Layout choose_layout(const Case& c, const Group& group, const Shape& shape) {
   return {width, team, fits ? static_cast<int>(vectors) : 0};
 }
 
-/// A team's view of its row, or of the columns from `begin` to `end`.
-class Row {
- public:
-  using Visit = std::function<void(const Value& column, const Values& elements)>;
-
-  Row(Frame& k, const Layout& layout, NodeId x, const Value& row, const Value& begin, const Value& end, Type type)
-      : k_(k),
-        layout_(layout),
-        x_(x),
-        type_(type),
-        row_(row),
-        first_(begin + k.thread() % layout.team * layout.width),
-        end_(end) {
-    for (int v = 0; v < layout.vectors; v++)
-      held_.push_back(k.guarded(holds(v), Value::of(type, 0), layout.width, [&] { return load(column(v)); }));
-  }
-
-  void for_each(const Visit& visit) {
-    for (int v = 0; v < layout_.vectors; v++) k_.when(holds(v), [&] { visit(column(v), held_[v]); });
-    if (layout_.vectors == 0)
-      k_.unrolled_loop(first_, end_, step(), kUnroll, [&](const Value& at) { visit(at, load(at)); });
-  }
-
-  /// Replaces each element from now on.
-  void transform(const std::function<Value(const Value&)>& function) {
-    transform_ = function;
-    for (Values& vector : held_) std::ranges::transform(vector, vector.begin(), function);
-  }
-
-  Values reduce(const Reducer& reducer) {
-    Vars state;
-    for (const Value& value : reducer.identity) state.push_back(k_.variable(value));
-    for_each([&](const Value& at, const Values& elements) {
-      Values next = read_all(state);
-      for (size_t i = 0; i < elements.size(); i++) next = reducer.combine(next, reducer.lift(elements[i], at + i));
-      for (size_t i = 0; i < next.size(); i++) state[i] = next[i];
-    });
-    return reduce_across(k_, reducer, read_all(state), layout_.team);
-  }
-
- private:
-  int step() const { return layout_.team * layout_.width; }
-  Value column(int v) const { return first_ + v * step(); }
-  Value holds(int v) const { return end_.constant() >= (v + 1) * step() ? Value(true) : column(v) < end_; }
-  Values load(const Value& at) {
-    Values elements = k_.read(x_, {row_, at}, layout_.width, type_);
-    if (transform_) std::ranges::transform(elements, elements.begin(), transform_);
-    return elements;
-  }
-
-  Frame& k_;
-  Layout layout_;
-  NodeId x_;
-  Type type_;
-  Value row_, first_, end_;
-  std::vector<Values> held_;
-  std::function<Value(const Value&)> transform_;
-};
-
 Type element_type(const Frame& k, const Node& op) {
   return register_type(op.op == Op::kArgmax ? k.node(op.operands[0]).type : op.type);
+}
+
+Row row_of(Frame& k, const RowLayout& layout, const Node& op, const Value& row, const Value& begin, const Value& end) {
+  const Type type = element_type(k, op);
+  return {
+      k,    layout,
+      type, begin,
+      end,  [=, &k, &op](const Value& column) { return k.read(op.operands[0], {row, column}, layout.width, type); }};
 }
 
 Reducer reducer_of(const Frame& k, const Node& op) {
@@ -135,7 +77,7 @@ Value softmax_factor(Frame& k, Type type, Row& row) {
 void whole_rows(const Case& c, const Group& group) {
   const Node& op = c.kernel()[group.anchors[0]];
   const Shape& shape = c.kernel()[op.operands[0]].shape;
-  const Layout layout = choose_layout(c, group, shape);
+  const RowLayout layout = choose_layout(c, group, shape);
   const int per_block = layout.team <= kWarpSize ? kSmallestBlock / layout.team : 1;
   Frame k(c, std::string(info(op.op).name), layout.team * per_block);
   const Value rows = k.dim(rows_of(shape));
@@ -147,7 +89,7 @@ void whole_rows(const Case& c, const Group& group) {
         const Value wanted = block.to(rows.type()) * per_block + (per_block == 1 ? 0 : k.thread() / layout.team);
         const Value live = per_block == 1 ? Value(true) : wanted < rows;
         const Value index = select(live, wanted, rows - 1);
-        Row row(k, layout, op.operands[0], index, Value::u32(0), k.dim(shape.back()), element_type(k, op));
+        Row row = row_of(k, layout, op, index, Value::u32(0), k.dim(shape.back()));
         if (op.op != Op::kRmsnorm && op.op != Op::kSoftmax) {
           const Values state = row.reduce(reducer_of(k, op));
           k.when(live & (k.thread() % layout.team == 0), [&] { finish_reduction(k, group, index, state); });
@@ -178,7 +120,7 @@ void rows_in_parts(const Case& c, const Group& group) {
     return k.argument(states.address, Type::kU64, ThreadParameter::kPointer) + part * kStateBytes + i * 8;
   };
   {
-    const Layout layout{c.vector(shape.back(), natural_vector(c, group)), 256, 0};
+    const RowLayout layout{c.vector(shape.back(), natural_vector(c, group)), 256, 0};
     Frame k(c, strf("{}_parts", info(op.op).name), layout.team);
     const Value columns = k.dim(shape.back());
     const int granule = layout.team * layout.width;
@@ -186,7 +128,7 @@ void rows_in_parts(const Case& c, const Group& group) {
     const Value begin = k.block() % kParts * share;
     k.release_next();
     k.await_previous();
-    Row row(k, layout, op.operands[0], k.block() / kParts, begin, min(begin + share, columns), element_type(k, op));
+    Row row = row_of(k, layout, op, k.block() / kParts, begin, min(begin + share, columns));
     const Values state = row.reduce(reducer_of(k, op));
     k.when(k.thread() == 0, [&] {
       for (size_t i = 0; i < state.size(); i++) k.store(Space::kGlobal, state_at(k, k.block(), i), {state[i]});

@@ -13,10 +13,13 @@ bool can_stream(const Case& c, const Products& p);
 /// The weights may be read before the wait, and whole 16-byte units cover them exactly.
 bool can_use_ring(const Case& c, const Products& p);
 /// The shared memory that a block may use.
-int ring_budget(const Case& c);
+int ring_budget(const Case& c, const Products& p);
+/// Of all matrices.
+int64_t weight_bytes(const Case& c, const Products& p);
 
 /// The ring that fits beside `other_bytes`; empty if two stages do not.
-std::optional<Ring::Plan> plan_ring(const Case& c, int other_bytes, int stage_bytes, int copiers, int consumer_warps);
+std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
+                                    int consumer_warps);
 
 /// Bytes of `columns` elements of a row.
 int row_bytes(const Matrix& matrix, int64_t columns);

@@ -10,7 +10,20 @@ from typing import Any
 import numpy as np
 
 from ._device import Device, DeviceArray, upload
-from ._native import INOUT, OUTPUT, SCALAR, UNSHAPED, Argument, Error, Handle, KernelInfo, LaunchOptions, ParameterInfo, Type, call
+from ._native import (
+    INOUT,
+    OUTPUT,
+    SCALAR,
+    UNSHAPED,
+    Argument,
+    Error,
+    Handle,
+    KernelInfo,
+    LaunchOptions,
+    ParameterInfo,
+    Type,
+    call,
+)
 from ._tensors import Parameter, Place
 
 BYTES = Parameter("workspace", Type.of(10), INOUT, UNSHAPED)
@@ -34,7 +47,9 @@ class Kernel:
         self._dims: list[str] = []
         for i in range(info.parameter_count):
             call("bundle_parameter", bundle, index, i, byref(parameter))
-            self._parameters.append(Parameter(parameter.name.decode(), Type.of(parameter.type), parameter.role, parameter.rank))
+            self._parameters.append(
+                Parameter(parameter.name.decode(), Type.of(parameter.type), parameter.role, parameter.rank)
+            )
         for i in range(info.dim_count):
             call("bundle_dim", bundle, index, i, byref(dim))
             self._dims.append((dim.value or b"").decode())
@@ -70,7 +85,9 @@ class Kernel:
         if self._dims[:1] == ["grid_x"]:
             named.setdefault("shared_bytes", 0)
             for what in {"grid", "block"} & named.keys() - set(names):
-                named |= zip([f"{what}_{axis}" for axis in "xyz"], [*np.atleast_1d(named.pop(what)), 1, 1], strict=False)
+                named |= zip(
+                    [f"{what}_{axis}" for axis in "xyz"], [*np.atleast_1d(named.pop(what)), 1, 1], strict=False
+                )
         dims = {name: named.pop(name) for name in self._dims if name in named}
         for name, size in dims.items():
             if not isinstance(size, int | np.integer) or not 0 <= size < 2**63:
@@ -87,7 +104,11 @@ class Kernel:
 
     def _launch(self, place: Place, values: dict[str, Any], dims: Any) -> None:
         kernel = Handle("kernel_load", self._bundle, place.device._handle, self.name.encode())
-        inputs = [p.scalar(values[p.name]) if p.rank == SCALAR else p.tensor(values[p.name]) for p in self._parameters if p.role != OUTPUT]
+        inputs = [
+            p.scalar(values[p.name]) if p.rank == SCALAR else p.tensor(values[p.name])
+            for p in self._parameters
+            if p.role != OUTPUT
+        ]
         for p in self._parameters[len(inputs) :]:
             if p.name not in values:
                 break
@@ -135,7 +156,9 @@ class Bundle:
 
     def __getattr__(self, name: str) -> Kernel:
         if name not in self.__dict__.get("_kernels", {}):
-            raise AttributeError(f"the bundle has no kernel '{name}'; it has {', '.join(self.__dict__.get('_kernels', {}))}")
+            raise AttributeError(
+                f"the bundle has no kernel '{name}'; it has {', '.join(self.__dict__.get('_kernels', {}))}"
+            )
         return self._kernels[name]
 
 

@@ -30,7 +30,9 @@ class DLTensor(ctypes.Structure):
     ]
 
 
-capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Parameter(NamedTuple):
@@ -44,9 +46,15 @@ class Parameter(NamedTuple):
         try:
             if kind.name == "bf16":
                 bits = int(np.array(value, np.float32).view(np.uint32))
-                return Argument(kind.number, SCALAR, value=0x7FFF if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+                return Argument(
+                    kind.number, SCALAR, value=0x7FFF if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+                )
             held = np.array(value).astype(kind.carrier)
-            if held.ndim == 0 and not isinstance(value, str) and (kind.carrier.startswith("float") or held.item() == value):
+            if (
+                held.ndim == 0
+                and not isinstance(value, str)
+                and (kind.carrier.startswith("float") or held.item() == value)
+            ):
                 return Argument(kind.number, SCALAR, value=int.from_bytes(held.tobytes(), "little"))
         except (TypeError, ValueError, OverflowError):
             pass
@@ -75,7 +83,9 @@ class Parameter(NamedTuple):
             raise Error(f"'{self.name}' repeats one element. Make it contiguous")
         if kind.block > 1:
             if not shape or any(n % kind.size for n in [shape[-1], *strides[:-1]]):
-                raise Error(f"'{self.name}' has shape {shape}. Give it rows of whole {kind.name} blocks of {kind.size} bytes")
+                raise Error(
+                    f"'{self.name}' has shape {shape}. Give it rows of whole {kind.name} blocks of {kind.size} bytes"
+                )
             shape[-1] = shape[-1] // kind.size * kind.block
             strides[:-1] = [n // kind.size * kind.block for n in strides[:-1]]
         return Argument(kind.number, len(shape), (c_int64 * MAX_RANK)(*shape), (c_int64 * MAX_RANK)(*strides))
@@ -93,9 +103,14 @@ class Place:
                 device = device or value.device
             elif not isinstance(value, np.ndarray):
                 kind, self.card = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (0, 0)
-                owner = next((n for n in ("torch", "cupy") if any(t.__module__.split(".")[0] == n for t in type(value).__mro__)), None)
+                owner = next(
+                    (n for n in ("torch", "cupy") if any(t.__module__.split(".")[0] == n for t in type(value).__mro__)),
+                    None,
+                )
                 if kind not in CUDA_KINDS or not owner:
-                    raise Error(f"'{name}' is a {type(value).__name__} that is not on a card. Pass a NumPy array, or a PyTorch or CuPy one on a card")
+                    raise Error(
+                        f"'{name}' is a {type(value).__name__} that is not on a card. Pass a NumPy array, or a PyTorch or CuPy one on a card"
+                    )
                 cards.setdefault(self.card, name)
                 self.library = self.library or sys.modules[owner]
         if len(cards) > 1:

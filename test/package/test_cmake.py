@@ -33,7 +33,9 @@ def test_two_libraries_are_rebuilt_only_when_an_input_changes(prefix, tmp_path, 
     source = tmp_path / "two libraries"
     source.mkdir()
     kgen = shutil.copy(prefix / "bin/kgen", source)
-    has_nvrtc = any(os.path.exists(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/{d}/libnvrtc.so") for d in ("lib", "lib64"))
+    has_nvrtc = any(
+        os.path.exists(f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/{d}/libnvrtc.so") for d in ("lib", "lib64")
+    )
     files = {
         "CMakeLists.txt": f"""cmake_minimum_required(VERSION 3.25)
             project(two CXX)

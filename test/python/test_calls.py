@@ -36,7 +36,13 @@ def test_an_inout_array_is_copied_back(kernels):
 
 @pytest.mark.parametrize(
     "arguments, name",
-    [((X.astype("f8"), W, 2), "'x'"), ((X, W[:, :32], 2), "'w'"), ((X, W, "2"), "'gain'"), ((X, W), "'gain'"), (([1], W, 2), "'x'")],
+    [
+        ((X.astype("f8"), W, 2), "'x'"),
+        ((X, W[:, :32], 2), "'w'"),
+        ((X, W, "2"), "'gain'"),
+        ((X, W), "'gain'"),
+        (([1], W, 2), "'x'"),
+    ],
 )
 def test_what_does_not_fit_is_refused_by_name(kernels, arguments, name):
     with pytest.raises(kgen.Error, match=name):

@@ -31,11 +31,17 @@ double rounding_error(DType type) {
   }
 }
 
-double own_error(const Node& node) {
+double own_error(const OpKernel& kernel, const Node& node) {
   const OpInfo::Kind kind = info(node.op).kind;
   if (kind == OpInfo::kLeaf || kind == OpInfo::kView || is_integer(node.type)) return 0;
   if (node.op == Op::kCast || node.op == Op::kStore) return rounding_error(node.type);
   if (kind == OpInfo::kProduct && node.chosen() && node.type != DType::kF64) return kFastError;
+  if (kind == OpInfo::kAttention && node.type != DType::kF64) {
+    // Over a narrow cache the queries and the weights are rounded to 16 bits, and so are decoded keys and values.
+    const DType keys = kernel[node.operands[AttentionOperand::kK]].type;
+    if (keys == DType::kF16 || keys == DType::kBf16) return 2 * rounding_error(keys);
+    if (is_block(keys)) return 4 * rounding_error(DType::kF16);
+  }
   return node.type == DType::kF64 ? rounding_error(DType::kF64) : kSingleError;
 }
 
@@ -47,7 +53,7 @@ std::vector<double> tolerances(const OpKernel& kernel) {
     const Node& node = kernel.nodes[id];
     for (const NodeId operand : node.operands)
       if (operand != kAbsent) errors[id] += errors[kernel.viewed(operand)];
-    errors[id] = is_integer(node.type) ? 0 : errors[id] + own_error(node);
+    errors[id] = is_integer(node.type) ? 0 : errors[id] + own_error(kernel, node);
     if (node.op == Op::kStore) errors[kernel.viewed(node.operands[0])] = errors[id];
   }
   std::vector<double> result;

@@ -28,6 +28,21 @@ TEST_P(Weights, LongRows) {
 INSTANTIATE_TEST_SUITE_P(Products, Weights, testing::ValuesIn(float_types()),
                          [](const auto& test) { return std::string(name_of(test.param)); });
 
+TEST(Products, BlocksOnCardsWithDp4aAndNoTensorCores) {
+  Subject(
+      for_types("kernel k_$(x: f32[70, 512], const w: $[67, 512]) -> (y: f32[70, 67]) { y = linear(rmsnorm(x), w) }",
+                types_where(is_block)),
+      "", {"sm_61"})
+      .expect_all_match();
+}
+
+TEST(Products, BlocksTimesBf16) {
+  Subject(for_types("kernel k_$(x: bf16[20, 512], const w: $[72, 512]) -> (y: f32[20, 72]) { y = linear(x, w) }",
+                    types_where(is_block)),
+          "", {"sm_80", "sm_90a"})
+      .expect_all_match();
+}
+
 TEST(Products, Integers) {
   for (const DType type : types_where(is_integer))
     Subject(for_types(strf("kernel k(a: $[M, K], b: $[K, N], c: $[N, K]) -> (y: {0}[M, N], z: {0}[M, N]) {{ y = "

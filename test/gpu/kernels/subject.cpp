@@ -10,7 +10,8 @@ CallData Subject::Place::run(const OpKernel& kernel, const CallData& inputs) con
   return run_on_device(device, Kernel(bundle, device, kernel.signature.name), kernel.signature, inputs);
 }
 
-Subject::Subject(const std::string& source, const std::string& flags, const std::vector<std::string>& families) {
+Subject::Subject(const std::string& source, const std::string& flags, const std::vector<std::string>& families,
+                 int sms) {
   Defines none;
   for (const ParsedKernel& kernel : parse(Source("test.kg", source), none))
     kernels_.push_back(std::get<OpKernel>(kernel));
@@ -23,8 +24,8 @@ Subject::Subject(const std::string& source, const std::string& flags, const std:
     const std::string bytes =
         compile(source, strf("--target {} {} {}", family,
                              runs && parse_target(family).capability() == capability ? "" : "--no-cubin", flags));
-    const Place& simulated = places_.emplace_back(
-        Place{"simulated " + family, Device(strf("sim:{},sms=3", family).c_str()), Bundle(bytes.data(), bytes.size())});
+    const Place& simulated = places_.emplace_back(Place{
+        "simulated " + family, Device(strf("sim:{},sms={}", family, sms).c_str()), Bundle(bytes.data(), bytes.size())});
     if (runs)
       places_.push_back({family + " on the card", test_device(), Bundle(bytes.data(), bytes.size()), &simulated});
   }

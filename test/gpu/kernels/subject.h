@@ -23,7 +23,8 @@ class Subject {
   };
 
   explicit Subject(const std::string& source, const std::string& flags = "",
-                   const std::vector<std::string>& families = {"sm_60", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"});
+                   const std::vector<std::string>& families = {"sm_60", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"},
+                   int sms = 3);
 
   const OpKernel& kernel() const { return kernels_.at(0); }
   const std::list<Place>& places() const { return places_; }

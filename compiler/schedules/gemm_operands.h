@@ -1,0 +1,49 @@
+// What the tensor cores take: matrices of one type with rows that start on 16 bytes. Any other operand is packed into
+// the workspace by a launch of its own, which also runs its prologue.
+#pragma once
+
+#include "compiler/schedules/product.h"
+
+namespace kgen {
+
+/// The type in which the tensor cores can do these products within their precision, if any. f32 stands for TF32.
+std::optional<DType> tensor_core_type(const Case& c, const Products& p);
+
+struct PlainMatrix {
+  Expr address;
+  Expr pitch;  ///< In bytes. A row's last unit ends in zeros.
+  bool constant = false;
+  bool transposed = false;  ///< Its rows run along N, not K.
+};
+
+class Operands {
+ public:
+  Operands(const Case& c, const Products& p, DType type);
+  Operands(const Operands&) = delete;
+  Operands& operator=(const Operands&) = delete;
+  ~Operands();
+
+  DType type() const { return type_; }
+  const PlainMatrix& input() const { return input_; }
+  /// One f32 for each token, by which its sums are still to be multiplied.
+  const std::optional<Expr>& factors() const { return factors_; }
+
+  /// Whether the GEMM decodes these weights itself. If not, it takes `weights`.
+  bool decodes(const Matrix& matrix) const { return linear_ && is_block(matrix.type); }
+  const PlainMatrix& weights(const Matrix& matrix) const { return weights_.at(matrix.weight); }
+
+ private:
+  PlainMatrix plain(NodeId id, bool transposes);
+  PlainMatrix scaled_input(const Products& p);
+  Expr take(const Expr& bytes);
+
+  Case case_;
+  DType type_;
+  bool linear_;
+  std::vector<Workspace::Slot> slots_;
+  std::optional<Expr> factors_;
+  PlainMatrix input_;
+  std::map<NodeId, PlainMatrix> weights_;
+};
+
+}  // namespace kgen
