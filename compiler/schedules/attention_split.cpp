@@ -194,7 +194,7 @@ void attention_split(const Case& c, const AttentionShape& a) {
                           .split = true};
     while (t.warps > 1 && 2 * MmaAttention::stage_bytes(a, 16 * t.warps) > bytes) t.warps /= 2;
     t.keys = 16 * t.warps;
-    t.stages = std::max(std::min(c.choose("attention.stages", 3), bytes / MmaAttention::stage_bytes(a, t.keys)), 2);
+    t.stages = std::max(std::min(c.choose("attention.stages", 2), bytes / MmaAttention::stage_bytes(a, t.keys)), 2);
     return t;
   };
   const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", 2);

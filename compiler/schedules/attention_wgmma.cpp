@@ -25,7 +25,7 @@ class WgmmaAttention {
         layout_{keys_, a.size * 2},
         stages_(std::min(c.choose("attention.stages", 2),
                          (c.shared_limit() - query_layout_.bytes() - 3072) / (2 * layout_.bytes()))),
-        turns_(c.choose("attention.turns", 1) == 1),
+        turns_(c.choose("attention.turns", 0) == 1),
         queries_(k_.shared(query_layout_.bytes())),
         key_ring_(k_, plan()),
         value_ring_(k_, plan()),

@@ -15,6 +15,9 @@ namespace {
 
 constexpr int kDepth = 256;
 constexpr int kPanelDepth = kPanel / 2;
+/// Of activations in one stage. The codes of that many columns share bytes in some formats.
+constexpr int kPanels = 2;
+constexpr int kChunk = kPanels * kPanelDepth;
 constexpr int kWarpgroups = 2;
 constexpr int kSlabRows = 64 * kWarpgroups;
 
@@ -51,8 +54,6 @@ struct Tiles {
   int slabs;  ///< Of a warpgroup; a group of two matrices has one of each.
 
   int slabs_of(const Group& group) const { return group.anchors.size() == 1 ? slabs : 1; }
-  /// Panels of activations in one stage.
-  int panels() const { return tokens <= 32 ? 2 : 1; }
   Expr count(const Products& p, const Group& group, const Matrix& matrix) const {
     return ceil_div(Expr(matrix.outputs), kSlabRows * slabs_of(group)) * ceil_div(Expr(p.tokens), tokens);
   }
@@ -66,7 +67,7 @@ struct Tiles {
 class BlockGemm {
  public:
   BlockGemm(const Case& c, const Products& p, const Operands& operands, const Tiles& t)
-      : k_(c, "gemm_blocks", kWarpgroups * kWarpgroup + (is_large(t) ? kWarpgroup : 2 * kWarpSize)),
+      : k_(c, "gemm_blocks", kWarpgroups * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
         p_(p),
         operands_(operands),
         t_(t),
@@ -83,7 +84,7 @@ class BlockGemm {
     k_.prefetch_constants(p_.step);
     const Value warp = uniform_warp(k_);
     split_roles(
-        k_, warp, kWarpgroups, is_large(t_) ? 232 : 0,
+        k_, warp, kWarpgroups, is_large(p_, t_) ? 240 : 0,
         [&] {
           const bool early = std::ranges::all_of(
               p_.matrices, [&](const Matrix& m) { return k_.facts().dense_storage(m.weight)->is_const(); });
@@ -113,7 +114,8 @@ class BlockGemm {
     Value token, row, split, first_step, end_step;
   };
 
-  static bool is_large(const Tiles& t) { return t.tokens > 64; }
+  /// Needs the producers' registers.
+  static bool is_large(const Products& p, const Tiles& t) { return t.tokens * std::ssize(p.matrices) > 64; }
   Expr row_bytes(size_t m) const { return bytes_of(p_.matrices[m].type, {p_.depth}); }
 
   void make_maps() {
@@ -136,7 +138,7 @@ class BlockGemm {
     });
   }
 
-  /// With few tokens two blocks fit an SM, so that the next launch fetches its weights while this one runs.
+  /// Both rings reach equally far ahead, since the activations queue behind the weights.
   void make_rings() {
     const Case& c = k_.facts();
     int weights = 0;
@@ -146,17 +148,15 @@ class BlockGemm {
         bytes += boxes_[m].pitch * kSlabRows * t_.slabs_of(group);
       weights = std::max(weights, bytes);
     });
-    const int input = t_.panels() * t_.tokens * kPanel;
-    const int input_stages = is_large(t_) ? 5 : 4;
-    const auto stages_in = [&](int bytes) {
-      return (std::min(bytes, c.shared_limit()) - input * input_stages - 2048) / weights;
-    };
-    int stages = stages_in(c.choose("ring.kib", is_large(t_) ? 227 : 113) << 10);
-    if (stages < 2) stages = stages_in(c.shared_limit());
-    stages = std::min(stages, c.choose("gemm.stages", 8));
+    const int input = kPanels * t_.tokens * kPanel;
+    const auto room = [&](int bytes) { return std::min(bytes, c.shared_limit()) - 2048; };
+    const int wanted = room(c.choose("ring.kib", 227) << 10);
+    const int bytes = wanted >= 2 * (weights + input) ? wanted : room(c.shared_limit());
+    const int stages = std::clamp(bytes / (weights + input * kDepth / kChunk), 2, c.choose("gemm.stages", 8));
+    const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
     input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, kWarpgroups * 4});
     weights_.emplace(k_, Ring::Plan{stages, weights, c.choose("ring.in_flight", stages), 1, kWarpgroups * 4});
-    k_.function().resident_blocks = !is_large(t_) && t_.tokens * std::ssize(p_.step[0].anchors) <= 64 ? 2 : 1;
+    k_.function().resident_blocks = 1;
   }
 
   /// Each group has its own run of blocks. Neighbouring blocks share their weights.
@@ -189,7 +189,7 @@ class BlockGemm {
   int box_bytes(size_t m, const Work& work) const { return work.rows / boxes_[m].period * boxes_[m].pitch; }
 
   void fetch_weights(const Work& work) {
-    const bool once = !is_large(t_) && k_.facts().choose("ring.evict_first", 0) == 1;
+    const bool once = t_.tokens <= 64 && k_.facts().choose("ring.evict_first", 0) == 1;
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = weights_->claim();
       k_.when(k_.lane() == 0, [&] {
@@ -206,11 +206,11 @@ class BlockGemm {
   }
 
   void fetch_input(const Work& work) {
-    k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, t_.panels() * kPanelDepth, [&](const Value& column) {
+    k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, kChunk, [&](const Value& column) {
       const Ring::Stage stage = input_->claim();
       k_.when(k_.lane() == 0, [&] {
-        k_.run("mbarrier.expect", {stage.barrier, t_.panels() * t_.tokens * kPanel});
-        for (int i = 0; i < t_.panels(); i++)
+        k_.run("mbarrier.expect", {stage.barrier, kPanels * t_.tokens * kPanel});
+        for (int i = 0; i < kPanels; i++)
           k_.run("copy.tile", {stage.data + i * t_.tokens * kPanel, input_map_, column + i * kPanelDepth, work.token,
                                stage.barrier});
       });
@@ -240,7 +240,7 @@ class BlockGemm {
     return {k_, p_.matrices[slab.matrix].type, operands_.type(), {row(0), row(1)}, valid};
   }
 
-  /// Each panel's weights are decoded while the tensor cores work on the last panel's.
+  /// Each chunk of weights is decoded while the tensor cores work on the last.
   void consume(const Value& warp, const Work& work) {
     std::vector<Accumulator> sums;
     for (size_t s = 0; s < work.slabs.size(); s++) sums.emplace_back(k_, operands_.type(), t_.tokens);
@@ -249,20 +249,20 @@ class BlockGemm {
       std::vector<FragmentDecoder> decoders;
       for (const Slab& slab : work.slabs) decoders.push_back(decoder(warp, work, slab, stage, step));
       Value input;
-      for (int panel = 0; panel < kDepth / kPanelDepth; panel++) {
-        const bool fresh = panel % t_.panels() == 0;
+      for (int chunk = 0; chunk < kDepth; chunk += kChunk) {
         for (size_t s = 0; s < sums.size(); s++) {
           Values a;
-          for (int i = 0; i < kPanelDepth; i += 16) extend(a, decoders[s].fragment(panel * kPanelDepth + i));
+          for (int i = 0; i < kChunk; i += 16) extend(a, decoders[s].fragment(chunk + i));
           a = pinned(k_, a);
-          if (s + 1 == sums.size() && (panel + 1) * kPanelDepth == kDepth) weights_->release();
-          if (fresh && s == 0) input = input_->acquire();
-          const Descriptor b(k_, input + panel % t_.panels() * t_.tokens * kPanel);
+          if (s == 0) input = input_->acquire();
+          const Descriptor b(k_, input);
           k_.run("wgmma.fence");
-          for (int i = 0; i < 4; i++) sums[s].add(part(a, 4 * i, 4), b.plus(i * 32));
+          for (int i = 0; i < kChunk / 16; i++)
+            sums[s].add(part(a, 4 * i, 4), b.plus(i / 4 * t_.tokens * kPanel + i % 4 * 32));
           k_.run("wgmma.commit");
+          if (s + 1 == sums.size() && chunk + kChunk == kDepth) weights_->release();
           k_.run("wgmma.wait", {1});
-          if (fresh && s == 0) k_.when(panel > 0 ? Value(true) : step != work.first_step, [&] { input_->release(); });
+          if (s == 0) k_.when(chunk > 0 ? Value(true) : step != work.first_step, [&] { input_->release(); });
         }
       }
     });
@@ -312,7 +312,7 @@ Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
   const auto build = [&](const Case& variant, const Tiles& t) {
     if (variant.possible()) BlockGemm(variant, p, operands, t).build();
   };
-  build(fits.between(p.tokens, 1, 32), {32, 1});
+  build(fits.between(p.tokens, 1, 32), {fits.bound(p.tokens) <= 16 ? 16 : 32, 1});
   build(fits.between(p.tokens, 33, 64), {64, 1});
   const Case many = fits.between(p.tokens, 65, kUnbounded);
   const Tiles narrow{128, 1};

@@ -34,7 +34,7 @@ class MmaGemm {
     const Expr across = ceil_div(Expr(outputs()), columns_);
     const Expr steps = ceil_div(Expr(p_.depth), depth_);
     if (rows_ < 128) results_.allow_splits(down * across, rows_ * 128, steps / 8, Expr::named(kSmCountName) * 2);
-    k_.release_next();
+
     k_.await_previous();
     const int band = k_.facts().choose("gemm.band", 8);
     const Value splits = k_.narrow(results_.splits());

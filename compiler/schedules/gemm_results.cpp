@@ -13,8 +13,6 @@ constexpr size_t kBatch = 16;
 }  // namespace
 
 std::vector<Case> by_tile(const Case& c, const std::vector<TileOption>& options) {
-  // A constant, so that a fixed shape needs one variant. It is the H100's, and near enough for its neighbours.
-  constexpr int kTypicalSms = 132;
   const int pinned = std::min(c.choose("gemm.tile", -1), static_cast<int>(options.size()) - 1);
   const auto time = [&](size_t i) { return ceil_div(options[i].tiles, kTypicalSms) * options[i].cost; };
   std::vector<Case> cases;

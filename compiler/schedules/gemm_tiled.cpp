@@ -103,7 +103,7 @@ class TiledGemm {
         input_(k_, p, p.tokens, t.rows, t.depth, true),
         factors_(p.norm ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
-    k_.function().resident_blocks = 1;
+    k_.function().resident_blocks = t.rows * t.columns == 128 * 128 ? 2 : 1;
   }
 
   void build() {
@@ -111,7 +111,7 @@ class TiledGemm {
     const Expr down = ceil_div(Expr(p_.tokens), t_.rows);
     const int64_t bound =
         saturating_product(ceil_div(c.bound(outputs_), t_.columns), ceil_div(c.bound(p_.tokens), t_.rows));
-    k_.release_next();
+    // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
     k_.await_previous();
     k_.launch(k_.for_each_block(down * ceil_div(Expr(outputs_), t_.columns), bound, [&](const Value& block) {
       const Value tiles = k_.count(down, bound);
@@ -142,11 +142,23 @@ class TiledGemm {
     k_.run("barrier");
   }
 
-  void multiply(const Value& buffer, const Value& line, std::vector<Vars>& sums) {
-    const Values x = input_.get(buffer, line, own_row());
-    for (size_t m = 0; m < weights_.size(); m++) {
-      const Values w = weights_[m].get(buffer, line, own_column());
-      for (size_t i = 0; i < sums[m].size(); i++) sums[m][i] = fma(x[i / w.size()], w[i % w.size()], sums[m][i]);
+  /// The input's quads of a line, and then each matrix's.
+  Values get(const Value& buffer, const Value& line) {
+    Values all = input_.get(buffer, line, own_row());
+    for (Staged& weights : weights_) extend(all, weights.get(buffer, line, own_column()));
+    return all;
+  }
+
+  /// Every other row goes backwards, so that neighbouring products share an operand.
+  void multiply(const Values& line, std::vector<Vars>& sums) const {
+    const size_t down = t_.rows / kSide;
+    const size_t across = t_.columns / kSide;
+    for (size_t m = 0; m < sums.size(); m++) {
+      for (size_t i = 0; i < down * across; i++) {
+        const size_t column = i / across % 2 == 0 ? i % across : across - 1 - i % across;
+        Var& sum = sums[m][i / across * across + column];
+        sum = fma(line[i / across], line[down + m * across + column], sum);
+      }
     }
   }
 
@@ -156,15 +168,20 @@ class TiledGemm {
     for (size_t m = 0; m < weights_.size(); m++)
       sums.push_back(k_.variables(t_.rows * t_.columns / kThreads, Value::of(p_.type, 0)));
     store(Value::u32(0), load(token, output, Value::u32(0), squares));
+    Vars line;
+    for (const Value& element : get(Value::u32(0), Value::u32(0))) line.push_back(k_.variable(element));
+    const auto advance = [&](const Value& buffer, const Value& number) {
+      const Values next = get(buffer, number);
+      multiply(read_all(line), sums);
+      for (size_t i = 0; i < next.size(); i++) line[i] = next[i];
+    };
     k_.loop(0, k_.dim(p_.depth), t_.depth, [&](const Value& depth) {
       const Value buffer = (depth / t_.depth % 2).to(Type::kU32);
       const std::vector<Values> next = load(token, output, depth + t_.depth, squares);
-      if (t_.rows == kSpan) {
-        k_.loop(0, t_.depth, 1, [&](const Value& line) { multiply(buffer, line, sums); });
-      } else {
-        for (int line = 0; line < t_.depth; line++) multiply(buffer, Value::u32(line), sums);
-      }
+      k_.unrolled_loop(Value::u32(1), Value::u32(t_.depth), 1, t_.rows == kSpan ? 1 : t_.depth - 1,
+                       [&](const Value& number) { advance(buffer, number); });
       store(buffer ^ 1, next);
+      advance(buffer ^ 1, Value::u32(0));
     });
 
     for (int piece = 0; p_.norm && piece < input_.pieces(); piece++) {
@@ -216,13 +233,12 @@ void gemm_tiled(const Case& c, const Products& p) {
     gemm_small_tiles(c, p);
     return;
   }
-  const int depth = c.choose("gemm.depth", 8) / 8 * 8;
-  const std::array<Tiles, 3> sizes = {
-      {{kSpan, kSpan, 16}, {128, kSpan, 16}, {128, 256, depth * 388 * 8 <= c.shared_limit() ? depth : 8}}};
-  constexpr std::array kCosts = {19, 30, 100};
+  const Tiles large{128, c.choose("gemm.columns", 256) / 128 * 128, 8};
+  const std::array<Tiles, 3> sizes = {{{kSpan, kSpan, 16}, {128, kSpan, 16}, large}};
+  const std::array costs = {18, 29, large.columns * 100 / 256};
   std::vector<TileOption> options;
   for (size_t i = 0; i < sizes.size(); i++)
-    options.push_back({ceil_div(Expr(p.tokens), sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), kCosts[i]});
+    options.push_back({ceil_div(Expr(p.tokens), sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), costs[i]});
   const std::vector<Case> cases = by_tile(c, options);
   for (size_t i = 0; i < sizes.size(); i++)
     if (cases[i].possible()) TiledGemm(cases[i], p, sizes[i]).build();

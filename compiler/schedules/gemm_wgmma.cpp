@@ -270,14 +270,22 @@ void gemm_wgmma(const Case& c, const Products& p, Operands& operands) {
   const auto columns = [&](int total) { return std::max(total / count, kSlab); };
   const int cluster = c.choose("gemm.cluster", 2);
   std::vector<Tiles> sizes = {
-      {1, 1, columns(128), 1, true}, {2, 1, columns(128), 1, false}, {2, 1, columns(256), cluster, false}};
+      {1, 1, columns(128), cluster, false}, {2, 1, columns(128), cluster, false}, {2, 1, columns(256), cluster, false}};
   // Summing by stages takes half of the registers.
   if (operands.type() == DType::kF8e4m3) sizes[2] = {2, count > 2 ? 1 : 2, columns(128), cluster, false};
-  constexpr std::array kCosts = {35, 56, 100};
+  constexpr std::array kCosts = {35, 58, 100};
   std::vector<TileOption> options;
   for (size_t i = 0; i < sizes.size(); i++)
     options.push_back({sizes[i].down(p) * sizes[i].across(p) * sizes[i].cluster, kCosts[i]});
-  const std::vector<Case> cases = by_tile(c, options);
+  const Tiles split{1, 1, columns(128), 1, true};
+  const int pinned_splits = c.choose("gemm.splits", 0);
+  const Expr few = pinned_splits > 1 ? 1
+                   : c.choose("gemm.tile", -1) >= 0
+                       ? 0
+                       : either(at_most(p.tokens, kSlab), at_most(split.down(p) * split.across(p), kTypicalSms / 2));
+  std::vector<Case> cases = by_tile(c.where(negation(few)), options);
+  cases.push_back(c.where(few));
+  sizes.push_back(split);
   for (size_t i = 0; i < sizes.size(); i++)
     for (const Case& variant : cases[i].by_alignment({p.matrices[0].outputs}))
       if (variant.possible()) WgmmaGemm(variant, p, operands, sizes[i]).build();

@@ -1,6 +1,7 @@
 // The GEMV for up to eight tokens over block weights, on the 8-bit tensor cores: 16 rows of weights are the A operand
-// and the tokens are the columns of B. A warp quantises a unit of the input's columns into its own registers,
-// multiplies it with every tile of rows that the block owns, and moves on by one unit for each warp.
+// and the tokens are the columns of B. A first launch quantises the input into fragments, while this one's weights are
+// already on their way. A warp takes a unit of those columns into its registers, multiplies it with every tile of rows
+// that the block owns, and moves on by one unit for each warp.
 //
 // In all fragments a lane is a row or a token (lane / 4) and a quarter (lane % 4).
 #include "compiler/block_reader.h"
@@ -27,24 +28,75 @@ struct Tiles {
   }
 };
 
+/// A unit of the input in the workspace: the lanes' words, then a line of floats for each token.
+struct UnitLayout {
+  static constexpr int kScales = 0, kTotals = 32, kSquares = 96, kLine = 128;  // Totals are of 16 columns, and scaled.
+  int unit;
+
+  int vector() const { return std::min(unit / 16, 4); }
+  int bytes() const { return (unit + kLine) * kGemvTokens; }
+  Value words(Builder& k, int first) const { return k.lane() * (vector() * 4) + first * kWarpSize * 4; }
+  Value line(const Value& token) const { return token * kLine + unit * kGemvTokens; }
+};
+
+/// A warp for each 32 columns.
+void quantise_input(const Case& c, const Products& p, const UnitLayout& layout, const Expr& address) {
+  Frame k(c, "gemv_quantise", layout.unit);
+  const int partial = k.shared(int64_t{layout.unit});
+  k.release_next();
+  k.prefetch_constants(p.step);
+  k.await_previous();
+  const Value to = k.pointer(address).value + k.block() * layout.bytes();
+  const Value line = to + layout.line(k.lane() / 4);
+  const Index at{min(k.lane() / 4, p.token_count(k) - 1),
+                 k.block() * layout.unit + k.warp() * kGroup + k.lane() % 4 * 4};
+  Var squares = k.variable(Value::f32(0));
+  Values x = p.read_input(k, at, 4, squares);
+  extend(x, p.read_input(k, {at.row, at.column + 16}, 4, squares));
+  const Quantised q = quantise(k, x, 4);
+  const Value word = k.warp() * 2;
+  k.store(Space::kGlobal,
+          to + layout.words(k, 0) + (word / layout.vector() * layout.vector() * kWarpSize + word % layout.vector()) * 4,
+          q.words);
+  Values totals;
+  for (const Value& levels : q.words)
+    totals.push_back(across_lanes(k, k.op("dp4a.s8", {0x01010101, levels, 0}), add, 4).to(Type::kF32) * q.scale);
+  const Value own_squares = across_lanes(k, squares, add, 4);
+  k.when(k.lane() % 4 == 0, [&] {
+    k.store(Space::kGlobal, line + k.warp() * 4 + UnitLayout::kScales, {q.scale});
+    k.store(Space::kGlobal, line + k.warp() * 8 + UnitLayout::kTotals, totals);
+    if (p.norm) k.store(Space::kShared, k.thread() + partial, {own_squares});
+  });
+  if (p.norm) {
+    k.run("barrier");
+    Value sum = Value::f32(0);
+    for (int first = 0; first < layout.unit; first += kGroup)
+      sum = sum + k.load(Space::kShared, Type::kF32, k.lane() / 4 * 4 + first + partial);
+    k.when((k.warp() == 0) & (k.lane() % 4 == 0), [&] { k.store(Space::kGlobal, line + UnitLayout::kSquares, {sum}); });
+  }
+  k.launch(p.depth.factor / layout.unit);
+}
+
 /// One unit of the input as B fragments.
 struct Input {
-  Values words;                              ///< One for each 16 columns.
-  std::vector<std::array<Value, 2>> scales;  ///< For each group, of the two tokens whose sums this lane holds.
-  Values own_scales;                         ///< For each group, of the token that this lane read.
+  Values words;                  ///< One for each 16 columns.
+  std::array<Values, 2> scales;  ///< Of each group, for the two tokens whose sums this lane holds.
+  std::map<int, Values> totals;  ///< By the size of a group of weights; see `negated_totals`.
 };
 
 class MmaGemv {
  public:
-  MmaGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring)
+  MmaGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring, Expr input)
       : k_(c, "gemv_mma", (t.warps + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
+        layout_{t.unit},
+        input_(std::move(input)),
         depth_(static_cast<int>(p.depth.factor)),
         sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)),
         squares_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() <= 256 ? 2 : 1;
+    k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
   }
 
   void build() {
@@ -89,44 +141,41 @@ class MmaGemv {
       // A warp past the end of K repeats the stage's first unit, and its sums are dropped.
       const Value live = depth_ % t_.stage_columns() == 0 ? Value(true) : column + k_.warp() * t_.unit < depth_;
       const Value offset = select(live, k_.warp() * t_.unit, 0);
-      const Value before = squares;
-      const Input x = read_input(column + offset, squares);
-      squares = select(live, squares, before);
+      const Value unit = k_.pointer(input_).value + (column + offset) / t_.unit * layout_.bytes();
+      const Input x = read_input(unit);
+      if (p_.norm)
+        squares += select(
+            live, k_.load(Space::kGlobal, Type::kF32, unit + layout_.line(k_.lane() / 4) + UnitLayout::kSquares), 0);
       for (size_t m = 0; m < runs_.size(); m++) multiply(m, column, offset, live, x);
     });
-    if (p_.norm) {
-      const Value sum = across_lanes(k_, squares, add, 4);
-      k_.when(quarter() == 0, [&] { k_.store(Space::kShared, k_.thread() + squares_, {sum}); });
-    }
+    if (p_.norm) k_.when(quarter() == 0, [&] { k_.store(Space::kShared, k_.thread() + squares_, {squares}); });
     sync_consumers(k_, t_.warps);
     finish();
   }
 
-  Input read_input(const Value& column, Var& squares) {
-    const Value token = min(k_.lane() / 4, p_.token_count(k_) - 1);
-    Values all;
-    for (int first = 0; first < t_.unit; first += 16)
-      for (const Value& element : p_.read_input(k_, {token, column + quarter() * 4 + first}, 4, squares))
-        all.push_back(element);
+  Input read_input(const Value& unit) {
     Input x;
-    for (auto first = all.begin(); first != all.end(); first += kGroup / 4) {
-      const Quantised q = quantise(k_, {first, first + kGroup / 4}, 4);
-      x.words.insert(x.words.end(), q.words.begin(), q.words.end());
-      x.own_scales.push_back(q.scale);
-      x.scales.push_back({k_.shuffle("from", q.scale, quarter() * 8), k_.shuffle("from", q.scale, quarter() * 8 + 4)});
-    }
+    for (int i = 0; i < t_.unit / 16; i += layout_.vector())
+      extend(x.words, k_.load(Space::kGlobal, Type::kU32, unit + layout_.words(k_, i), layout_.vector()));
+    for (int j = 0; j < 2; j++)
+      x.scales[j] = load_elements(k_, DType::kF32, {Space::kGlobal, unit + layout_.line(quarter() * 2 + j), 16},
+                                  t_.unit / kGroup);
+    for (const Matrix& matrix : p_.matrices)
+      if (const BlockFormat& format = block_format(matrix.type);
+          format.has_minimum() && !x.totals.contains(format.group))
+        x.totals[format.group] = negated_totals(unit, format.group);
     return x;
   }
 
   /// Minus the sum of the activations under each group of weights. A lane gets groups quarter, quarter + 4 and so on.
-  Values negated_totals(const Input& x, int group) {
-    Values totals(round_up(t_.unit / group, 8) / 4, k_.real(Type::kF32, 0));
-    for (int g = 0; g < t_.unit / group; g++) {
-      Value total = Value::i32(0);
-      for (int w = g * group / 16; w < (g + 1) * group / 16; w++)
-        total = k_.op("dp4a.s8", {0xffffffff, x.words[w], total});
-      const Value scaled = across_lanes(k_, total, add, 4).to(Type::kF32) * x.own_scales[g * group / kGroup];
-      totals[g / 4] = select(quarter() == g % 4, scaled, totals[g / 4]);
+  Values negated_totals(const Value& unit, int group) {
+    const int groups = t_.unit / group;
+    Values totals(round_up(groups, 8) / 4, k_.real(Type::kF32, 0));
+    for (int g = 0; g < groups; g += 4) {
+      const Value at =
+          unit + layout_.line(k_.lane() / 4) + (quarter() % groups + g) * (group / 4) + UnitLayout::kTotals;
+      const Values parts = k_.load(Space::kGlobal, Type::kF32, at, group / 16);
+      totals[g / 4] = select(quarter() < groups, -(group == 16 ? parts[0] : parts[0] + parts[1]), 0);
     }
     return totals;
   }
@@ -169,7 +218,7 @@ class MmaGemv {
         const Value scale = k_.shuffle("from", affines[h][g / 4].scale, (k_.lane() & ~3) + g % 4);
         for (size_t j = 0; j < 2; j++)
           sums[2 * h + j] =
-              fma(dots[2 * h + j].to(Type::kF32) * x.scales[g * format.group / kGroup][j], scale, sums[2 * h + j]);
+              fma(dots[2 * h + j].to(Type::kF32) * x.scales[j][g * format.group / kGroup], scale, sums[2 * h + j]);
       }
     }
     return sums;
@@ -194,7 +243,7 @@ class MmaGemv {
   void multiply(size_t m, const Value& column, const Value& offset, const Value& live, const Input& x) {
     const Matrix& matrix = p_.matrices[m];
     const BlockFormat& format = block_format(matrix.type);
-    const Values totals = format.has_minimum() ? negated_totals(x, format.group) : Values();
+    const Values totals = format.has_minimum() ? x.totals.at(format.group) : Values();
     k_.loop(0, runs_[m].count, kRows, [&](const Value& first) {
       Values sums;
       const auto use = [&](const std::optional<Value>& stage) {
@@ -250,6 +299,8 @@ class MmaGemv {
   Frame k_;
   const Products& p_;
   Tiles t_;
+  UnitLayout layout_;
+  Expr input_;
   int depth_;
   int sums_, squares_;
   std::optional<Ring> ring_;
@@ -263,8 +314,7 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
       !std::ranges::all_of(p.matrices, [](const Matrix& m) { return is_block(m.type) && m.fast; }))
     return false;
   Tiles t{.unit = power_of_two_in(p.depth.factor, 256)};
-  t.warps = static_cast<int>(
-      std::min<int64_t>(c.choose("mma.warps", weight_bytes(c, p) > 24 << 20 ? 16 : 4), p.depth.factor / t.unit));
+  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.factor / t.unit));
   t.tiles = std::max(c.choose("mma.tiles", 8) / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
@@ -273,7 +323,11 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
     plan = plan_ring(c, p, static_cast<int>(t.own_shared_bytes(p)), pitch * kRows, kRows, t.warps);
   }
   if (ring ? !plan : t.own_shared_bytes(p) > kPortableSharedBytes) return false;
-  MmaGemv(c, p, t, plan).build();
+  const UnitLayout layout{t.unit};
+  const Workspace::Slot input = c.lowering().workspace.take(p.depth.factor / t.unit * layout.bytes());
+  quantise_input(c, p, layout, input.address);
+  MmaGemv(c, p, t, plan, input.address).build();
+  c.lowering().workspace.release(input);
   return true;
 }
 

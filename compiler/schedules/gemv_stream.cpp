@@ -45,10 +45,10 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   if (t.slice == 0 || depth / t.slice > int64_t{15} * kWarpSize) return std::nullopt;
   t.slices = static_cast<int>(depth / t.slice);
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
-  t.teams = std::max(c.choose("gemv.warps", 8) / t.team_warps, 1);
+  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : 8) / t.team_warps, 1);
   t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size());
   for (const Matrix& matrix : p.matrices) {
-    const int fit = (c.choose("gemv.stage_kib", 20) << 10) / (row_bytes(matrix, depth) * t.teams);
+    const int fit = (c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(std::clamp(fit, 1, 4))) : 2);
   }
   return t;

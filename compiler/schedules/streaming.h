@@ -14,8 +14,6 @@ bool can_stream(const Case& c, const Products& p);
 bool can_use_ring(const Case& c, const Products& p);
 /// The shared memory that a block may use.
 int ring_budget(const Case& c, const Products& p);
-/// Of all matrices.
-int64_t weight_bytes(const Case& c, const Products& p);
 
 /// The ring that fits beside `other_bytes`; empty if two stages do not.
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,

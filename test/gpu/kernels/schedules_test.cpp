@@ -42,7 +42,7 @@ TEST_P(GemmChoices, BlockWeights) {
 
 INSTANTIATE_TEST_SUITE_P(Schedules, GemmChoices,
                          testing::Values("gemm.tile=0", "gemm.tile=1", "gemm.tile=2",
-                                         "gemm.cluster=1 gemm.tile=2 gemm.band=2 gemm.store=0 gemm.depth=16",
+                                         "gemm.cluster=1 gemm.tile=2 gemm.band=2 gemm.store=0 gemm.columns=128",
                                          "gemm.splits=3 gemm.stages=2 ring.evict_first=1 ring.in_flight=1",
                                          "gemm.splits=1 gemm.stages=16 ring.kib=227", "wgmma=0 gemm.splits=4"));
 
@@ -67,7 +67,7 @@ TEST_P(AttentionChoices, ManyAndFewQueries) {
 INSTANTIATE_TEST_SUITE_P(
     Schedules, AttentionChoices,
     testing::Values("attention.cluster=65536", "attention.cluster=0 attention.keys=96 attention.stages=3",
-                    "attention.keys=64 attention.turns=0 attention.registers=0 attention.warps=8 attention.blocks=1",
+                    "attention.keys=64 attention.turns=1 attention.registers=0 attention.warps=8 attention.blocks=1",
                     "attention.keys=32 attention.stages=6 attention.warps=1 attention.blocks=4",
                     "wgmma=0 attention.warps=2 attention.stages=4"));
 
