@@ -3,13 +3,18 @@
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kgen)
 if(SKBUILD)
   # A wheel has no symbolic links.
-  set_property(TARGET kgen_runtime PROPERTY VERSION)
-  set_property(TARGET kgen_runtime PROPERTY SOVERSION)
+  set_property(TARGET kgen_runtime kgen_infer PROPERTY VERSION)
+  set_property(TARGET kgen_runtime kgen_infer PROPERTY SOVERSION)
 endif()
 
 install(TARGETS kgen_runtime EXPORT kgenRuntimeTargets COMPONENT runtime)
 install(TARGETS kgen_sim LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT runtime)
 install(DIRECTORY runtime/include/ TYPE INCLUDE COMPONENT runtime)
+if(KGEN_BUILD_EXECUTOR)
+  install(TARGETS kgen_infer EXPORT kgenRuntimeTargets COMPONENT runtime)
+  install(TARGETS kgen-infer COMPONENT runtime)
+  install(DIRECTORY executor/include/ TYPE INCLUDE COMPONENT runtime)
+endif()
 install(EXPORT kgenRuntimeTargets NAMESPACE kgen:: DESTINATION ${package_folder} COMPONENT runtime)
 
 include(CMakePackageConfigHelpers)

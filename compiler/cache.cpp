@@ -48,12 +48,6 @@ bool is_entry(const std::string& name) {
 
 }  // namespace
 
-fs::path cache_folder() {
-  if (!environment("KGEN_CACHE_DIR").empty()) return environment("KGEN_CACHE_DIR");
-  if (environment("XDG_CACHE_HOME").starts_with('/')) return environment("XDG_CACHE_HOME") + "/kgen";
-  return environment("HOME").empty() ? "" : environment("HOME") + "/.cache/kgen";
-}
-
 Cache::Cache(Warn warn) : warn_(std::move(warn)), folder_(cache_folder()), capacity_(capacity()) {}
 
 BundleData Cache::get(const std::string& inputs, const std::function<BundleData()>& build) {

@@ -13,9 +13,6 @@ namespace kgen {
 
 using Warn = std::function<void(const std::string&)>;
 
-/// $KGEN_CACHE_DIR, else kgen under $XDG_CACHE_HOME or ~/.cache. Empty if none of those is set.
-std::filesystem::path cache_folder();
-
 class Cache {
  public:
   explicit Cache(Warn warn);

@@ -16,6 +16,7 @@ std::span<const Knob> knobs() {
       {"ring.evict_first", 0, 1, "1 marks streamed weights as the first to leave L2", {0, 1}},
       {"gemv.warps", 1, 30, "warps that compute, at one row of activations", {4, 8, 12, 14, 16}},
       {"gemv.stage_kib", 1, 64, "size of a stage, at one row of activations", {10, 20, 28, 48}},
+      {"gemv.rehearse", 0, 1, "1 starts the loads of a GEMV's epilogue early", {0, 1}},
       {"mma.warps", 1, 16, "warps that compute, at up to eight rows of activations", {4, 8, 16}},
       {"mma.tiles", 1, 16, "tiles of 16 weight rows that a block may own", {2, 4, 8, 16}},
       {"mma.from", 1, 9, "fewest rows of activations that use the tensor cores", {1, 2}},

@@ -60,6 +60,20 @@ class Frame : public Builder {
   void deliver(const Group& group, const Index& at, const Values& values);
   /// Computes and writes the root of a group that has no anchor.
   void finish(NodeId root, const Index& at, int count);
+  /// What `finish` would write for a root that has no anchor.
+  Values root_values(NodeId root, const Index& at, int count);
+  /// While `body` runs, `elements` stands for a stored value.
+  void with_value(NodeId id, const std::function<Values(const Index&, int)>& elements, const Body& body);
+
+  /// An epilogue's loads would start only once the sums are there. So a schedule may go through the same epilogue
+  /// earlier, on any sums and writing nothing, and the last pass takes what the earlier ones have remembered.
+  enum class Pass : uint8_t { kNone, kBeforeWait, kAfterWait, kLast };
+  void rehearse(Pass pass, const Body& body);
+  /// `compute` gives `count` values that depend on no sum, and on nothing but const parameters if `constant`.
+  Values remember(bool constant, Type type, int count, const std::function<Values()>& compute);
+  /// Whether a value depends on nothing that work in flight writes.
+  bool is_constant(NodeId id) const;
+
   /// Casts and writes to a stored value, or a view of one.
   void write(NodeId id, const Index& at, const Values& values);
 
@@ -81,7 +95,6 @@ class Frame : public Builder {
   void through_view(NodeId id, const Index& at, int count, const Piece& piece);
   Address row_address(NodeId id, const Value& row);
   Values load_stored(NodeId id, const Index& at, int count);
-  Values root_values(NodeId root, const Index& at, int count);
   Values compute(NodeId id, const Index& at, int count);
   Values compute_elementwise(const Node& op, const Index& at, int count);
   Values compute_embed(const Node& op, const Index& at, int count);
@@ -90,6 +103,11 @@ class Frame : public Builder {
   std::vector<Expr> arguments_;
   std::vector<TensorMap> maps_;
   std::map<NodeId, Values> anchor_values_;
+  std::map<NodeId, std::function<Values(const Index&, int)>> given_values_;
+  Pass pass_ = Pass::kNone;
+  const Region* pass_region_ = nullptr;
+  int turn_ = 0;
+  std::map<int, Values> remembered_;
 };
 
 /// Rotated elements; part of the prologue.

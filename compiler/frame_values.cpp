@@ -1,4 +1,6 @@
 // Prologues and epilogues: the elements of values that are not stored.
+#include <utility>
+
 #include "compiler/block_reader.h"
 #include "compiler/frame.h"
 #include "compiler/math.h"
@@ -8,7 +10,43 @@ namespace kgen {
 Values Frame::read(NodeId id, const Index& at, int count) {
   if (const auto anchor = anchor_values_.find(id); anchor != anchor_values_.end())
     return {anchor->second.begin() + at.first, anchor->second.begin() + at.first + count};
-  return case_.lowering().fusion.stored[id] ? load_stored(id, at, count) : compute(id, at, count);
+  if (given_values_.contains(id)) return given_values_.at(id)(at, count);
+  if (!case_.lowering().fusion.stored[id]) return compute(id, at, count);
+  return remember(is_constant(id), register_type(node(id).type), count, [&] { return load_stored(id, at, count); });
+}
+
+bool Frame::is_constant(NodeId id) const {
+  if (id == kAbsent) return true;
+  if (!case_.lowering().fusion.stored[id])
+    return std::ranges::all_of(node(id).operands, [&](NodeId operand) { return is_constant(operand); });
+  const Storage& storage = case_.lowering().storage.at(id);
+  return storage.is_const() || (storage.parameter && storage.parameter->scalar);
+}
+
+void Frame::with_value(NodeId id, const std::function<Values(const Index&, int)>& elements, const Body& body) {
+  given_values_[id] = elements;
+  body();
+  given_values_.erase(id);
+}
+
+void Frame::rehearse(Pass pass, const Body& body) {
+  pass_ = pass, pass_region_ = region(), turn_ = 0;
+  body();
+  pass_ = Pass::kNone;
+}
+
+Values Frame::remember(bool constant, Type type, int count, const std::function<Values()>& compute) {
+  if (pass_ == Pass::kNone) return compute();
+  const int turn = turn_++;
+  if (remembered_.contains(turn)) return remembered_.at(turn);
+  if (pass_ == Pass::kBeforeWait && !constant) return Values(count, Value(this, Operand::integer(type, 0)));
+  const Pass pass = std::exchange(pass_, Pass::kNone);
+  Values values = compute();
+  pass_ = pass;
+  if (pass == Pass::kLast || region() != pass_region_) return values;
+  for (Value& value : values)
+    if (!is_wide(type)) value = op("pin", {value});
+  return remembered_[turn] = values;
 }
 
 Values Frame::read(NodeId id, const Index& at, int count, Type type) {

@@ -44,6 +44,7 @@ class Fuser {
       if (is_anchor(kernel_[id]) && !folded_[id]) grow_epilogue(id);
     for (NodeId id = 0; id < count_; id++)
       if (fusion_.stored[id] && kernel_[id].op != Op::kParameter) place({id, anchors_[id]});
+    join_small_steps();
     return std::move(fusion_);
   }
 
@@ -153,6 +154,30 @@ class Fuser {
     steps.push_back({group});
   }
 
+  NodeId written_by(const Group& group) const {
+    return kernel_[group.root].op == Op::kStore ? kernel_.viewed(kernel_[group.root].operands[0]) : group.root;
+  }
+  bool touches(const Group& group, NodeId value) const {
+    return written_by(group) == value || std::ranges::count(reads_of(kernel_, fusion_, group), value, &Read::node) > 0;
+  }
+
+  /// A launch costs more than a small group's work.
+  void join_small_steps() {
+    constexpr size_t kMostGroups = 8;
+    std::vector<Step> joined;
+    for (const Step& step : fusion_.steps) {
+      const Group& group = step[0];
+      const auto conflicts = [&](const Group& other) {
+        return touches(other, written_by(group)) || (other.anchors.empty() && touches(group, written_by(other)));
+      };
+      const bool joins = group.anchors.empty() && !joined.empty() && joined.back().size() < kMostGroups &&
+                         std::ranges::none_of(joined.back(), conflicts) &&
+                         (joined.back()[0].anchors.empty() || feed_of(kernel_, fusion_, joined.back(), group));
+      joins ? joined.back().push_back(group) : joined.push_back(step);
+    }
+    fusion_.steps = std::move(joined);
+  }
+
   const OpKernel& kernel_;
   NodeId count_;
   Fusion fusion_;
@@ -175,9 +200,45 @@ void collect_reads(const OpKernel& kernel, const Fusion& fusion, NodeId id, bool
   }
 }
 
+/// Follows the operands of `id` back to the step's roots. False if one is reached in a way that a tail cannot take.
+bool trace(const OpKernel& kernel, const Fusion& fusion, const Step& step, NodeId id, bool aligned, NodeId rope,
+           std::optional<Feed>& feed) {
+  const Node& node = kernel[id];
+  for (size_t i = 0; i < node.operands.size(); i++) {
+    const NodeId operand = node.operands[i];
+    if (operand == kAbsent) continue;
+    const bool turns = node.op == Op::kRope && i == 0 && rope == kAbsent && node.shape.back().is_fixed();
+    const bool still = aligned && (turns || (node.op == Op::kStore ? i == 1 : is_pointwise(node, kernel[operand])));
+    const NodeId through = turns ? id : rope;
+    if (std::ranges::count(step, operand, &Group::root) > 0) {
+      if (!still || (feed && (feed->root != operand || feed->rope != through))) return false;
+      feed = Feed{operand, through};
+    } else if (!fusion.stored[operand] && !trace(kernel, fusion, step, operand, still, through, feed)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 Fusion fuse(const OpKernel& kernel) { return Fuser(kernel).run(); }
+
+std::optional<Feed> feed_of(const OpKernel& kernel, const Fusion& fusion, const Step& step, const Group& group) {
+  const Node& first = kernel[step[0].anchors[0]];
+  const Node& root = kernel[group.root];
+  // Only the GEMV of one token takes a tail, and one slot cannot collide with another.
+  if (first.op != Op::kLinear || rows_of(first.shape) != Dim(1) || is_block(root.type) ||
+      (root.op == Op::kStore && product(kernel.operand(group.root, 2).shape) != Dim(1)))
+    return std::nullopt;
+  std::optional<Feed> feed;
+  if (!trace(kernel, fusion, step, group.root, true, kAbsent, feed) || !feed) return std::nullopt;
+  const auto rivals = [&](const Group& other) {
+    return other.anchors.empty() && other.root != group.root &&
+           std::ranges::count(reads_of(kernel, fusion, other), feed->root, &Read::node) > 0;
+  };
+  return std::ranges::any_of(step, rivals) ? std::nullopt : feed;
+}
 
 std::vector<Read> reads_of(const OpKernel& kernel, const Fusion& fusion, const Group& group) {
   std::vector<Read> reads;

@@ -18,7 +18,9 @@ struct Group {
   std::vector<NodeId> anchors;  ///< None for an elementwise group; several only for products of one input.
 };
 
-/// Groups that can share a launch: one, or products that share their input.
+/// Groups that can share a launch: one; several with no anchor, which are independent; or products that share their
+/// input, and then their tail: groups with no anchor, whose elements each need one element or one rope pair of a
+/// product.
 using Step = std::vector<Group>;
 
 struct Fusion {
@@ -27,6 +29,14 @@ struct Fusion {
 };
 
 Fusion fuse(const OpKernel& kernel);
+
+/// How a tail takes its elements from the root of a product.
+struct Feed {
+  NodeId root = kAbsent;
+  NodeId rope = kAbsent;  ///< That lies between them.
+};
+/// Empty unless `group` can be in the tail of `step`.
+std::optional<Feed> feed_of(const OpKernel& kernel, const Fusion& fusion, const Step& step, const Group& group);
 
 struct Read {
   NodeId node;

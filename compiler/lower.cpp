@@ -55,8 +55,7 @@ void schedule(const Case& c, const Step& step) {
     case OpInfo::kProduct: schedule_products(c, step); break;
     case OpInfo::kRowwise: schedule_rows(c, group); break;
     case OpInfo::kAttention: schedule_attention(c, group); break;
-    case OpInfo::kEffect: schedule_store(c, group.root); break;
-    default: schedule_elementwise(c, group.root);
+    default: schedule_elementwise(c, step);
   }
 }
 

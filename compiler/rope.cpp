@@ -32,17 +32,28 @@ Values frequencies(Frame& k, const Node& rope, const Value& pair, int count) {
   return result;
 }
 
-std::vector<SineCosine> turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
+Values compute_turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
   const Value position = k.read_flat(rope.operands[kPositions], row / k.dim(rope.shape[rope.shape.size() - 2]));
   const Value scaled =
       position.to(Type::kF64) * (k.setting(rope.operands[kScale], Type::kF64, 1) * (0.5 / std::numbers::pi));
   Values rates = frequencies(k, rope, pair, count);
-  std::vector<SineCosine> result(count);
+  Values result;
   for (int i = 0; i < count; i++) {
     if (rope.operands[kFactors] != kAbsent)
       rates[i] = rates[i] / k.read_flat(rope.operands[kFactors], pair + i).to(Type::kF64);
-    result[i] = sine_cosine(k, scaled, rates[i], register_type(rope.type));
+    const SineCosine turn = sine_cosine(k, scaled, rates[i], register_type(rope.type));
+    extend(result, {turn.sine, turn.cosine});
   }
+  return result;
+}
+
+std::vector<SineCosine> turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
+  const bool constant =
+      std::all_of(rope.operands.begin() + 1, rope.operands.end(), [&](NodeId id) { return k.is_constant(id); });
+  const Values both = k.remember(constant, register_type(rope.type), 2 * count,
+                                 [&] { return compute_turns(k, rope, row, pair, count); });
+  std::vector<SineCosine> result;
+  for (size_t i = 0; i < both.size(); i += 2) result.push_back({both[i], both[i + 1]});
   return result;
 }
 

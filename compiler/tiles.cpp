@@ -64,12 +64,12 @@ void Accumulator::add(const Values& a, const Value& b, bool keep, bool transpose
 }
 
 Vars& Accumulator::settle() {
-  for (Var& sum : sums_) sum = k_.op("wgmma.pin", {sum});
+  for (Var& sum : sums_) sum = k_.op("pin", {sum});
   return sums_;
 }
 
 Values pinned(Builder& k, Values values) {
-  for (Value& value : values) value = k.op("wgmma.pin", {value});
+  for (Value& value : values) value = k.op("pin", {value});
   return values;
 }
 

@@ -211,6 +211,8 @@ void add_synchronisation(Rows& rows) {
           {"vote.any", "p", "p", "$r0 = call i1 @llvm.nvvm.vote.any.sync(i32 -1, i1 $0)", kWarpWide, kWarpSync},
           {"vote.all", "p", "p", "$r0 = call i1 @llvm.nvvm.vote.all.sync(i32 -1, i1 $0)", kWarpWide, kWarpSync},
           {"vote.ballot", "u", "p", "$r0 = call i32 @llvm.nvvm.vote.ballot.sync(i32 -1, i1 $0)", kWarpWide, kWarpSync},
+          // Keeps LLVM from moving the arithmetic on either side of it across a barrier, a fence or a wait.
+          {"pin", "W", "W", "ptx:", kOrdered, kBase, true},
           {"barrier", "", "", "ptx:bar.sync 0;", kOrdered},
           {"barrier.warp", "", "", "ptx:bar.warp.sync -1;", kOrdered, kWarpSync},
           {"barrier.group", "", "u#", "ptx:bar.sync %0, %1;", kOrdered},

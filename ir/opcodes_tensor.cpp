@@ -47,8 +47,6 @@ void add_warpgroups(Rows& rows) {
                    {"wgmma.fence", "", "", "ptx:wgmma.fence.sync.aligned;", kOrdered, kWgmma},
                    {"wgmma.commit", "", "", "ptx:wgmma.commit_group.sync.aligned;", kOrdered, kWgmma},
                    {"wgmma.wait", "", "#", "ptx:wgmma.wait_group.sync.aligned %0;", kOrdered, kWgmma},
-                   // Keeps LLVM from moving arithmetic on a register across a fence or a wait.
-                   {"wgmma.pin", "W", "W", "ptx:", kOrdered, kWgmma, true},
                    {"registers.release", "", "#", "ptx:setmaxnreg.dec.sync.aligned.u32 %0;", kOrdered, kWgmma},
                    {"registers.claim", "", "#", "ptx:setmaxnreg.inc.sync.aligned.u32 %0;", kOrdered, kWgmma},
                });

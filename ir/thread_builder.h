@@ -115,6 +115,8 @@ class Builder {
 
   ThreadFunction& function() { return function_; }
   int threads() const { return function_.entry.threads(); }
+  /// Where instructions go now.
+  const Region* region() const { return region_; }
   Value parameter(Type type, ThreadParameter::Kind kind = ThreadParameter::kValue);
   /// Reserves shared memory and returns its address.
   int shared(int64_t bytes, int alignment = 16);

@@ -84,7 +84,8 @@ std::string try_loading(const Candidate& candidate, const std::shared_ptr<Device
 std::string advice(const Device& device, const BundleData& bundle) {
   for (const Target* target : candidates_for(device.capability()))
     if (target->kind == Target::kPlain && pair_for(*target, {Feature::kWarpSync}).ptx <= newest_ptx(device.cuda()))
-      return strf("To build one that works, run: kgen compile {} --target {} --min-driver {} -o kernels.kgb",
+      return strf("To build one that works, run: kgen {} {} --target {} --min-driver {} -o kernels.kgb",
+                  bundle.recipe.ends_with(".gguf") || bundle.recipe.ends_with(".gguf'") ? "model" : "compile",
                   bundle.recipe.empty() ? "FILE" : bundle.recipe, target->name(), device.cuda().text());
   return strf("kgen needs a card of capability {} or later, and driver {} or later",
               targets().front().capability().text(), releases().front().driver);

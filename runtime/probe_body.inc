@@ -1,7 +1,7 @@
 R"ptx(
 
 	// .globl	probe__main
-.extern .shared .align 128 .b8 shared[];
+.extern .shared .align 1024 .b8 shared[];
 
 .visible .entry probe__main(
 	.param .u64 probe__main_param_0

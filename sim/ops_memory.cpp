@@ -18,6 +18,16 @@ void move_parts(Statement& s, Scalar t) {
   const Scalar part{'b', t.bits / static_cast<int>(count)};
   const std::vector<Register> parts = packs ? s.sources(1, count, part) : s.destinations(0, count, part);
   const Register whole = packs ? s.destination(0, t) : s.source(1, t);
+  if (t.bits == 32 && count == 2) {  // Common enough for a loop of its own.
+    s.emit([=, low = parts[0], high = parts[1]](Warp& w, Mask mask) {
+      const std::array lanes = {w.lanes<uint32_t>(whole), w.lanes<uint32_t>(low), w.lanes<uint32_t>(high)};
+      for_each_lane(mask, [&](int i) {
+        const uint32_t word = packs ? (lanes[1][i] & 0xffff) | lanes[2][i] << 16 : lanes[0][i];
+        packs ? lanes[0][i] = word : (lanes[1][i] = word & 0xffff, lanes[2][i] = word >> 16);
+      });
+    });
+    return;
+  }
   s.emit([=](Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
       U value = packs ? 0 : w.get(whole, lane);

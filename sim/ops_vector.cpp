@@ -158,6 +158,36 @@ float half_to_float(uint32_t bits) {
   return std::bit_cast<float>((magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : scaled) | (bits & 0x8000) << 16);
 }
 
+float brain_to_float(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
+
+/// To the nearest f16 or bf16, with no branch. Adding a power of two whose last place is the result's does the
+/// rounding.
+template <int kMantissa>
+uint32_t narrow(double value) {
+  constexpr int64_t kBias = (1 << (14 - kMantissa)) - 1;
+  const auto magnitude = std::bit_cast<int64_t>(std::abs(value));
+  const int64_t exponent = std::clamp(magnitude >> 52, 1024 - kBias, 1024 + kBias);
+  const int64_t anchor = (exponent + 52 - kMantissa) << 52;
+  const int64_t units = std::bit_cast<int64_t>(std::abs(value) + std::bit_cast<double>(anchor)) - anchor;
+  const int64_t bits = std::min(((exponent - 1024 + kBias) << kMantissa) + units, (2 * kBias + 1) << kMantissa);
+  return std::isnan(value) ? 0x7fff : static_cast<uint32_t>(bits) | (std::signbit(value) ? 0x8000 : 0);
+}
+
+template <int kMantissa, float (*kWiden)(uint32_t)>
+bool pairs(Statement& s) {
+  using U = uint32_t;
+  if (!s.take("rn")) return false;
+  if (s.name() == "cvt")
+    return s.take("f32") &&
+           emit<U, float, float>(s, [](float a, float b) { return narrow<kMantissa>(a) << 16 | narrow<kMantissa>(b); });
+  return s.name() == "fma" && emit<U, U, U, U>(s, [](U a, U b, U c) {
+           const auto half = [&](int shift) {
+             return narrow<kMantissa>(double{kWiden(a >> shift)} * kWiden(b >> shift) + kWiden(c >> shift)) << shift;
+           };
+           return half(0) | half(16);
+         });
+}
+
 bool convert(Statement& s, Scalar to) {
   const Scalar from = s.take_type();
   if (to.is('f', 32) && from.is('f', 16)) return emit<float, uint32_t>(s, [](uint32_t a) { return half_to_float(a); });
@@ -198,6 +228,10 @@ bool decode_vector_arithmetic(Statement& s) {
       !s.take_any({"ftz", "sat", "cc", "rz", "rm", "rp", "NaN", "hi", "relu"}).empty())
     return false;
   const Scalar type = s.take_type();
+  if (type.pair && type.bits == 16) {
+    if (s.name() == "cvt") s.require(Feature::kBf16);
+    return type.kind == 'f' ? pairs<10, half_to_float>(s) : pairs<7, brain_to_float>(s);
+  }
   if (s.name() == "cvt") return convert(s, type);
   if (!s.take_any({"f16", "bf16"}).empty()) return false;
   if (s.name() == "prmt" || s.name() == "shf" || s.name() == "dp4a") return packed_bytes(s, type);

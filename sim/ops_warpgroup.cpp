@@ -44,14 +44,20 @@ struct Product {
 
   /// Every element of these types is exact in a float, and so is a product of two.
   void decode(const char* from, int count, float* to, int stride) const {
-    for (int i = 0; i < count; i++, to += stride) {
-      switch (type.kind) {
-        case 'f': *to = kHalf.decode(read_as<uint16_t>(from + i * 2)); break;
-        case 'h': *to = std::bit_cast<float>(uint32_t{read_as<uint16_t>(from + i * 2)} << 16); break;
-        case 't': *to = std::bit_cast<float>(read_as<uint32_t>(from + i * 4) & 0xffffe000); break;
-        case 'e': *to = kE4m3.decode(read_as<uint8_t>(from + i)); break;
-        default: *to = read_as<int8_t>(from + i);
-      }
+    static const std::vector<float> kHalves = [] {
+      std::vector<float> all(1 << 16);
+      for (uint32_t bits = 0; bits < all.size(); bits++) all[bits] = kHalf.decode(bits);
+      return all;
+    }();
+    const auto each = [&]<class Bits>(Bits, auto convert) {
+      for (int i = 0; i < count; i++) to[i * stride] = convert(read_as<Bits>(from + i * sizeof(Bits)));
+    };
+    switch (type.kind) {
+      case 'f': return each(uint16_t{}, [table = kHalves.data()](uint32_t bits) { return table[bits]; });
+      case 'h': return each(uint16_t{}, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+      case 't': return each(uint32_t{}, [](uint32_t bits) { return std::bit_cast<float>(bits & 0xffffe000); });
+      case 'e': return each(uint8_t{}, [](uint32_t bits) { return kE4m3.decode(bits); });
+      default: return each(int8_t{}, [](float value) { return value; });
     }
   }
 
@@ -87,16 +93,21 @@ struct Product {
     read_a(w, left.data());
     read_b(w, right.data());
     const bool adds = w.get(keeps, 0) != 0;
-    for (int row = 0; row < kRows; row++) {
-      std::array<float, kWidest> line;  // NOLINT(*-member-init)
-      std::fill_n(line.begin(), columns, 0.0F);
+    // A register's lanes are eight rows by four columns.
+    for (int first = 0; first < columns; first += 8) {
+      std::array<std::array<float, 8>, kRows> block{};
       for (int k = 0; k < depth; k++)
-        for (int n = 0; n < columns; n++) line[n] = std::fma(left[row * depth + k], right[k * columns + n], line[n]);
-      for (int n = 0; n < columns; n++) {
-        uint32_t& sum = w.lanes<uint32_t>(sums[n / 8 * 4 + row / 8 * 2 + n % 2])[row % 8 * 4 + n / 2 % 4];
-        const uint32_t old = adds ? sum : 0;
-        sum = type.kind == 's' ? old + static_cast<int32_t>(line[n])
-                               : std::bit_cast<uint32_t>(std::bit_cast<float>(old) + line[n]);
+        for (int row = 0; row < kRows; row++)
+          for (int n = 0; n < 8; n++)
+            block[row][n] = std::fma(left[row * depth + k], right[k * columns + first + n], block[row][n]);
+      for (int r = 0; r < 4; r++) {
+        auto* lanes = w.lanes<uint32_t>(sums[first / 2 + r]);
+        for (int lane = 0; lane < kWarpSize; lane++) {
+          const float more = block[lane / 4 + r / 2 * 8][lane % 4 * 2 + r % 2];
+          const uint32_t old = adds ? lanes[lane] : 0;
+          lanes[lane] = type.kind == 's' ? old + static_cast<int32_t>(more)
+                                         : std::bit_cast<uint32_t>(std::bit_cast<float>(old) + more);
+        }
       }
     }
   }

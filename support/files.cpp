@@ -143,6 +143,12 @@ std::string environment(const char* name) {
   return value ? value : "";
 }
 
+std::filesystem::path cache_folder() {
+  if (!environment("KGEN_CACHE_DIR").empty()) return environment("KGEN_CACHE_DIR");
+  if (environment("XDG_CACHE_HOME").starts_with('/')) return environment("XDG_CACHE_HOME") + "/kgen";
+  return environment("HOME").empty() ? "" : environment("HOME") + "/.cache/kgen";
+}
+
 std::string system_message(int code) { return std::generic_category().message(code); }
 
 }  // namespace kgen

@@ -67,6 +67,9 @@ class TemporaryFolder {
 /// The variable's value; empty where it is unset.
 std::string environment(const char* name);
 
+/// $KGEN_CACHE_DIR, else kgen under $XDG_CACHE_HOME or ~/.cache. Empty if none of those is set.
+std::filesystem::path cache_folder();
+
 /// The operating system's text for an errno value.
 std::string system_message(int code);
 

@@ -1,3 +1,6 @@
 add_subdirectory(cli)
-add_subdirectory(harness)
-add_subdirectory(kgen)
+add_subdirectory(infer)
+if(KGEN_BUILD_COMPILER)
+  add_subdirectory(harness)
+  add_subdirectory(kgen)
+endif()

@@ -60,10 +60,8 @@ class SplitAttention {
   }
 
   void build() {
-    const bool early = std::ranges::all_of(std::array{kLengths, kPages, kStarts, kWindow}, [&](auto which) {
-      const Storage* storage = a_.has(which) ? k_.facts().dense_storage(a_.operand(which)) : nullptr;
-      return !a_.has(which) || k_.node(a_.operand(which)).is_literal() || (storage && storage->is_const());
-    });
+    const bool early = std::ranges::all_of(std::array{kLengths, kPages, kStarts, kWindow},
+                                           [&](auto which) { return k_.is_constant(a_.operand(which)); });
     k_.release_next();
     if (!early) k_.await_previous();
     const Value parts = k_.narrow(parts_);

@@ -189,7 +189,7 @@ class WgmmaGemm {
         k_.run("wgmma.wait", {0});
         if (s + 1 == t_.slabs) ring.release();
         const Vars& more = recent.settle();
-        for (size_t i = 0; i < more.size(); i++) sums[s][i] = k_.op("wgmma.pin", {sums[s][i] + more[i]});
+        for (size_t i = 0; i < more.size(); i++) sums[s][i] = k_.op("pin", {sums[s][i] + more[i]});
       }
     });
     std::vector<Values> all(sums.size());

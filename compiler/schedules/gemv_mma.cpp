@@ -328,6 +328,7 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
   quantise_input(c, p, layout, input.address);
   MmaGemv(c, p, t, plan, input.address).build();
   c.lowering().workspace.release(input);
+  schedule_elementwise(c, p.tail);
   return true;
 }
 

@@ -4,7 +4,7 @@
 
 #include "compiler/block_reader.h"
 #include "compiler/math.h"
-#include "compiler/schedules/streaming.h"
+#include "compiler/schedules/gemv_epilogue.h"
 
 namespace kgen {
 namespace {
@@ -22,7 +22,14 @@ struct Tiles {
   int most_rows;               ///< Of one matrix in one block.
   std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
 
+  bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
+
   int warps() const { return team_warps * teams; }
+  /// Of a row in a stage.
+  int pitch(const Matrix& m, int64_t depth) const {
+    const int bytes = row_bytes(m, depth);
+    return by_rows && bytes % 16 != 0 ? static_cast<int>(round_up(bytes, 16)) + 16 : bytes;
+  }
 };
 
 /// The widest slice of 16-byte vectors that divides K and leaves few lanes idle.
@@ -46,10 +53,14 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   t.slices = static_cast<int>(depth / t.slice);
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
   t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : 8) / t.team_warps, 1);
-  t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size());
+  t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size()) / 2 * 2;
+  if (GemvEpilogue::rehearses(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
+  t.by_rows = GemvEpilogue::reorders(c, p);
   for (const Matrix& matrix : p.matrices) {
     const int fit = (c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams);
-    t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(std::clamp(fit, 1, 4))) : 2);
+    t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
+                                     std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
+                               : 2);
   }
   return t;
 }
@@ -63,6 +74,7 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
+        epilogue_(k_, p, t.warps()),
         depth_(static_cast<int>(p.depth.factor)),
         partials_(k_.shared(kPartialBytes)),
         squares_(k_.shared(int64_t{kWarpSize} * 4)) {
@@ -78,18 +90,15 @@ class StreamGemv {
   void build() {
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    for (const Matrix& matrix : p_.matrices) runs_.push_back(own_rows(k_, matrix));
-    const Value consumer = ring_ ? k_.warp() < t_.warps() : Value(true);
-    k_.when(!consumer, [&] { produce(); });
-    k_.await_previous();
-    k_.when(consumer, [&] { consume(); });
+    runs_ = epilogue_.share_rows();
+    k_.when(ring_ ? k_.warp() < t_.warps() : Value(true), [&] { consume(); }, [&] { produce(), k_.await_previous(); });
     k_.launch(streaming_grid(p_, t_.most_rows, ring_ ? 1 : 2));
   }
 
  private:
   int stage_rows(size_t m) const { return t_.rows_each[m] * t_.teams; }
   Address row_address(size_t m, const Value& row) {
-    return k_.address(p_.matrices[m].weight, {runs_[m].first + row, Value::u32(0)}, 1);
+    return k_.address(p_.matrices[m].weight, {epilogue_.row_of(m, runs_[m].first + row), Value::u32(0)}, 1);
   }
   Value team_thread() { return k_.thread() % (t_.team_warps * kWarpSize); }
   /// Threads past the end of the row repeat its last slice, and their sums are dropped.
@@ -102,13 +111,18 @@ class StreamGemv {
   void produce() {
     for (size_t m = 0; ring_ && m < runs_.size(); m++) {
       k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& row) {
-        fill_covering(*ring_, 0, row_address(m, row),
-                      min(runs_[m].count - row, stage_rows(m)) * row_bytes(p_.matrices[m], depth_));
+        const Value own = t_.by_rows ? k_.lane() : Value::u32(0);
+        const Value rows = min(runs_[m].count - row, stage_rows(m));
+        fill_covering(*ring_, own * t_.pitch(p_.matrices[m], depth_), row_address(m, row + own),
+                      (t_.by_rows ? (own < rows).to(Type::kU32) : rows) * row_bytes(p_.matrices[m], depth_));
       });
     }
   }
 
   void consume() {
+    epilogue_.rehearse(Frame::Pass::kBeforeWait);
+    k_.await_previous();
+    epilogue_.rehearse(Frame::Pass::kAfterWait);
     Var squares = k_.variable(Value::f32(0));
     const Values x = t_.blocks ? stage_input(squares) : read_input(squares);
     if (p_.norm) {
@@ -120,7 +134,11 @@ class StreamGemv {
     for (size_t m = 0; m < runs_.size(); m++)
       multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
     sync_consumers(k_, t_.warps());
-    finish();
+    const Value factor = p_.norm ? p_.norm_factor(k_, sum_of(squares_, t_.warps())) : Value();
+    epilogue_.finish([&](size_t m, const Value& row) {
+      const Value sum = sum_of(partial(m, row, 0), t_.team_warps);
+      return p_.norm ? sum * factor : sum;
+    });
   }
 
   /// All consumers quantise the input into shared memory. Every load is issued before the first is used.
@@ -228,20 +246,20 @@ class StreamGemv {
 
   void multiply(size_t m, const RowProduct& product) {
     const int each = t_.rows_each[m];
-    const int pitch = row_bytes(p_.matrices[m], depth_);
+    const int pitch = t_.pitch(p_.matrices[m], depth_);
     const Value own = k_.warp() / t_.team_warps * each;
     k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& first) {
       Values sums(each);
-      const auto use = [&](const Address& stage) {
-        for (int r = 0; r < each; r++)
-          sums[r] =
-              select(is_active(), product(stage.plus(min(own + r, runs_[m].count - first - 1) * pitch, pitch)), 0);
+      const auto use = [&](const std::optional<Value>& stage) {
+        for (int r = 0; r < each; r++) {
+          const Value row = min(own + r, runs_[m].count - first - 1);
+          const Address at = !stage       ? row_address(m, first + row)
+                             : t_.by_rows ? covered(*stage + row * pitch, row_address(m, first + row))
+                                          : covered(*stage, row_address(m, first)).plus(row * pitch, pitch);
+          sums[r] = select(is_active(), product(at), 0);
+        }
       };
-      if (ring_) {
-        ring_->drain([&](const Value& stage) { use(covered(stage, row_address(m, first))); });
-      } else {
-        use(row_address(m, first));
-      }
+      ring_ ? ring_->drain(use) : use(std::nullopt);
       const Value sum = sum_each_across_warp(k_, sums);
       const Value row = first + own + k_.lane() / (kWarpSize / each);
       k_.when((k_.lane() % (kWarpSize / each) == 0) & (row < runs_[m].count),
@@ -255,22 +273,10 @@ class StreamGemv {
     return sum;
   }
 
-  void finish() {
-    p_.for_each_group([&](const Group& group, size_t first) {
-      k_.loop(k_.thread(), runs_[first].count, t_.warps() * kWarpSize, [&](const Value& row) {
-        std::vector<Values> results;
-        for (size_t m = first; m < first + group.anchors.size(); m++) {
-          const Value sum = sum_of(partial(m, row, 0), t_.team_warps);
-          results.push_back({p_.norm ? sum * p_.norm_factor(k_, sum_of(squares_, t_.warps())) : sum});
-        }
-        k_.finish(group, {Value::u32(0), runs_[first].first + row}, results);
-      });
-    });
-  }
-
   Frame k_;
   const Products& p_;
   Tiles t_;
+  GemvEpilogue epilogue_;
   int depth_;
   int partials_, squares_, levels_ = 0, scales_ = 0;
   std::optional<Ring> ring_;
@@ -286,12 +292,12 @@ bool gemv_stream(const Case& c, const Products& p, bool ring) {
   if (ring) {
     int64_t stage = 0;
     for (size_t m = 0; m < p.matrices.size(); m++) {
-      const int pitch = row_bytes(p.matrices[m], p.depth.factor);
+      const int pitch = tiles->pitch(p.matrices[m], p.depth.factor);
       stage = std::max(stage,
                        round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
     }
-    plan = plan_ring(c, p, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage), 1,
-                     tiles->warps());
+    plan = plan_ring(c, p, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage),
+                     tiles->by_rows ? std::ranges::max(tiles->rows_each) * tiles->teams : 1, tiles->warps());
     if (!plan) return false;
   }
   StreamGemv(c, p, *tiles, plan).build();

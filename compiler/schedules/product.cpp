@@ -28,6 +28,7 @@ void gemv(const Case& c, const Products& p, bool (*tuned)(const Case&, const Pro
     if (!rest.possible() || tuned(rest, p, false)) return;
   }
   portable(rest, p, p.linear ? gemv_rows : gemv_columns);
+  schedule_elementwise(rest, p.tail);
 }
 
 void on_tensor_cores(const Case& c, const Products& p, DType type) {
@@ -60,7 +61,8 @@ void gemm(const Case& c, const Products& p) {
 
 }  // namespace
 
-Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
+Products::Products(const Case& c, const Step& groups) {
+  for (const Group& group : groups) (group.anchors.empty() ? tail : step).push_back(group);
   const OpKernel& kernel = c.kernel();
   const Node& first = kernel[step[0].anchors[0]];
   input = first.operands[0];

@@ -17,9 +17,10 @@ struct Matrix {
 
 /// Products of one input.
 struct Products {
-  Products(const Case& c, Step groups);
+  Products(const Case& c, const Step& groups);
 
   Step step;
+  Step tail;
   std::vector<Matrix> matrices;  ///< The anchors of all groups, in order.
   NodeId input;                  ///< Under the norm, if there is one.
   const Node* norm = nullptr;    ///< A folded rmsnorm.

@@ -5,9 +5,11 @@
 
 namespace kgen {
 
-/// Any root that needs no anchor, a cast to a block format included.
-void schedule_elementwise(const Case& c, NodeId root);
-void schedule_store(const Case& c, NodeId store);
+/// Groups with no anchor, in one launch: elementwise values, casts to a block format and stores.
+void schedule_elementwise(const Case& c, const Step& step);
+/// Where element `position` of a store's row goes in its cache, for a slot that is in range.
+Index cache_index(Frame& k, const Node& store, const Value& slot, const Value& position);
+Value is_in_cache(Frame& k, const Node& store, const Value& slot);
 /// rmsnorm, softmax, argmax, sum and max.
 void schedule_rows(const Case& c, const Group& group);
 void schedule_attention(const Case& c, const Group& group);

@@ -57,7 +57,7 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
       std::min((ring_budget(c, p) - other_bytes - Ring::kOverheadBytes) / stage_bytes, Ring::kMostStages);
   if (stages < 2) return std::nullopt;
   constexpr int kBytesInFlight = 36 << 10;
-  const int in_flight = c.choose("ring.in_flight", weight_bytes(c, p) <= kSmallWeights && copiers == 1
+  const int in_flight = c.choose("ring.in_flight", weight_bytes(c, p) <= kSmallWeights && p.most_tokens(c) == 1
                                                        ? 1
                                                        : static_cast<int>(ceil_div(kBytesInFlight, stage_bytes)));
   return Ring::Plan{stages, stage_bytes, in_flight, copiers, consumer_warps, c.choose("ring.evict_first", 1) == 1};
@@ -65,11 +65,12 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
 
 int row_bytes(const Matrix& matrix, int64_t columns) { return static_cast<int>(bytes_of(matrix.type, columns)); }
 
-RowRun own_rows(Frame& k, const Matrix& matrix) {
-  const Value rows = k.dim(matrix.outputs);
+RowRun own_rows(Frame& k, const Matrix& matrix, int granule) {
+  const Value rows = k.dim(matrix.outputs) / granule;
   const Value each = rows / k.blocks();
   const Value extra = (rows % k.blocks()).to(Type::kU32);
-  return {each * k.block() + min(k.block(), extra), each.to(Type::kU32) + (k.block() < extra).to(Type::kU32)};
+  return {(each * k.block() + min(k.block(), extra)) * granule,
+          (each.to(Type::kU32) + (k.block() < extra).to(Type::kU32)) * granule};
 }
 
 Expr streaming_grid(const Products& p, int most_rows, int blocks_per_sm) {

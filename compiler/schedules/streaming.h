@@ -27,7 +27,8 @@ struct RowRun {
   Value first;
   Value count;
 };
-RowRun own_rows(Frame& k, const Matrix& matrix);
+/// In whole multiples of `granule`.
+RowRun own_rows(Frame& k, const Matrix& matrix, int granule = 1);
 /// A grid that fills the SMs evenly and gives no block more than `most_rows` rows of a matrix.
 Expr streaming_grid(const Products& p, int most_rows, int blocks_per_sm);
 

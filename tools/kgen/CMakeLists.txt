@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(kgen ${sources})
 add_executable(kgen::kgen ALIAS kgen)
-target_link_libraries(kgen PRIVATE kgen_compiler kgen_harness kgen_cli)
+target_link_libraries(kgen PRIVATE kgen_compiler kgen_harness kgen_infer_commands)
 add_dependencies(kgen kgen_sim)

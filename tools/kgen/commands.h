@@ -14,5 +14,7 @@ std::unique_ptr<Command> check_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> tune_command();
 std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> model_command();
+std::unique_ptr<Command> run_model_command();
 
 }  // namespace kgen

@@ -92,14 +92,8 @@ class Compile : public Command {
   }
 
   void write_whole(const std::vector<const Target*>& targets) {
-    build_.options.for_any_card = true;
     build_.cubins = !no_cubin_;
-    std::vector<const Target*> all = with_exact_variants(targets);
-    // A variant that nobody asked for must not turn a pinned version into an error.
-    const std::optional<Version> pinned = build_.options.ptx.pinned;
-    std::erase_if(all,
-                  [&](const Target* t) { return pinned && t->ptx > *pinned && std::ranges::count(targets, t) == 0; });
-    const BundleData bundle = compile_bundle(program_, all, build_);
+    const BundleData bundle = compile_portable(program_, targets, build_);
     if (emit_ == "bundle") {
       stage(output_, write_bundle(bundle));
       return;

@@ -8,6 +8,8 @@ int main(int argc, char** argv) {
       {"launch", "Run a kernel on .npy files", launch_command},
       {"bench", "Time kernels, beside the card's memory limit", bench_command},
       {"tune", "Search the schedules on the card and write a tuning file", tune_command},
+      {"model", "Compile every kernel that a GGUF model needs", model_command},
+      {"run", "Answer a prompt, or chat, with a GGUF model", run_model_command},
       {"inspect", "Describe a bundle or a GGUF file", inspect_command},
       {"probe", "Find the target and PTX version that the card and its driver run", probe_command},
       {"targets", "List the SM targets", targets_command},

@@ -7,6 +7,10 @@ namespace kgen {
 void SourceFlags::declare(Flags& flags) {
   flags.list("-D,--define", defines, "NAME=VALUE", "Fix a named dimension or type; for .cu sources, a macro");
   flags.list("-I,--include", include_folders, "FOLDER", "Where .cu sources find their headers");
+  declare_choices(flags);
+}
+
+void SourceFlags::declare_choices(Flags& flags) {
   flags.text("--ptx-version", ptx_version, "X.Y", "Pin .version; the default is the lowest that works");
   flags.text("--min-driver", min_driver, "DRIVER", "Use nothing that this driver (535) or CUDA version (12.2) lacks");
   flags.list("--schedule", schedule, "KEY=VALUE", "Pin a schedule's choice; `kgen tune --help` lists the keys");
@@ -45,6 +49,16 @@ BundleData compile_for(const Device& device, const Target& target, const Program
   build.cubins = !program.cuda.empty() || (card.simulated == 0 && !build.options.for_any_card &&
                                            find_assembler(pair_for(target), policy).assembler);
   return compile_bundle(program, std::array{&target}, build);
+}
+
+BundleData compile_portable(const Program& program, const std::vector<const Target*>& targets, Build build) {
+  build.options.for_any_card = true;
+  std::vector<const Target*> all = with_exact_variants(targets);
+  // A variant that nobody asked for must not turn a pinned version into an error.
+  const std::optional<Version> pinned = build.options.ptx.pinned;
+  std::erase_if(all,
+                [&](const Target* t) { return pinned && t->ptx > *pinned && std::ranges::count(targets, t) == 0; });
+  return compile_bundle(program, all, build);
 }
 
 std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device) {

@@ -13,6 +13,8 @@ struct SourceFlags {
   std::string ptx_version, min_driver, tuning;
 
   void declare(Flags& flags);
+  /// Those that do not concern the sources' text.
+  void declare_choices(Flags& flags);
   Program read(const std::vector<std::string>& paths) const { return Program::read(paths, defines, include_folders); }
   Build build() const;
 };
@@ -24,6 +26,8 @@ Device open_device(const std::string& name);
 const Target& native_target(const Device& device);
 /// A bundle that will run on this device alone: within what its driver takes, and with no warning where PTX will do.
 BundleData compile_for(const Device& device, const Target& target, const Program& program, Build build);
+/// A bundle for other machines: sm_90 brings sm_90a, and plain PTX also suits later cards.
+BundleData compile_portable(const Program& program, const std::vector<const Target*>& targets, Build build);
 /// A list in which `native` stands for the device's target.
 std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device);
 

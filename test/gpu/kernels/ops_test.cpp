@@ -150,7 +150,7 @@ TEST_P(HeadSizes, MasksPagesAndPackedQueries) {
                          {{"B", 2}, {"S", 70}, {"T", 150}, {"N", 20}, {"P", 9}}});
 }
 
-INSTANTIATE_TEST_SUITE_P(Attention, HeadSizes, testing::Values(64, 80, 96, 128, 256),
+INSTANTIATE_TEST_SUITE_P(Attention, HeadSizes, testing::Values(32, 64, 80, 96, 128, 256),
                          testing::PrintToStringParamName());
 
 TEST(Examples, ADecoderLayerMatchesTheReference) {

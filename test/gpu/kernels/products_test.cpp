@@ -72,6 +72,20 @@ TEST(Products, FusedWithNormBiasResidualAndSwiglu) {
       .expect_all_match({{{"M", 1}}, {{"M", 6}}, {{"M", 33}}});
 }
 
+TEST(Products, OneTokenTakesRopeAndTheCacheWritesWithIt) {
+  for (const char* style : {"norm", "neox"})
+    Subject(for_types(strf("kernel k_$(x: f32[1, 768], const wq: $[144, 768], const wk: q6_k[48, 768], const wv: $[48, "
+                           "768], const bias: f32[48], const p: i32[1], s: i32[1],"
+                           " inout keys: f16[5, 2, 24], inout values: f16[5, 2, 24]) -> (q: f32[1, 6, 24]) {{"
+                           " h = rmsnorm(x)\n q = rope(reshape(linear(h, wq), [1, 6, 24]), p, style = {0}) * 2\n k = "
+                           "linear(h, wk) + bias\n v = linear(h, wv)\n"
+                           " store(keys, rope(reshape(k, [1, 2, 24]), p, style = {0}), s)\n store(values, reshape(v, "
+                           "[1, 2, 24]), s) }}",
+                           style),
+                      {DType::kQ4K, DType::kF16}))
+        .expect_all_match();
+}
+
 // paiml/aprender#3804
 TEST(Products, AWidthThatKQuantsCannotHold) {
   Subject(for_types("kernel k_$(x: f32[M, 896], const g: f32[896], const up: q5_0[256, 896], const gate: q8_0[256, "

@@ -1,0 +1,84 @@
+// Runs sequences of tokens through a network: chunked prefill and batched decode, replayed as graphs.
+#pragma once
+
+#include <deque>
+
+#include "executor/network.h"
+#include "executor/pages.h"
+
+namespace kgen {
+
+class Engine {
+ public:
+  Engine(const Model& model, const ModelOptions& options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  const Model& model() const { return model_; }
+  const Network& network() const { return network_; }
+  const Pages& pages() const { return pages_; }
+  int64_t sequences() const { return options_.sequences; }
+  /// Forgets all but the first `length` tokens.
+  void truncate(SequenceId sequence, int64_t length) {
+    pages_.resize(sequence, std::min(length, pages_.length(sequence)));
+  }
+  /// Refuses an id that is out of range, and says where it is.
+  void check_tokens(std::span<const Token> tokens) const;
+
+  struct Feed {
+    SequenceId sequence;
+    std::span<const Token> tokens;
+    bool picks;  ///< Whether its last token gets a row of logits.
+  };
+  /// Appends up to one chunk of tokens in all. Returns at once; with any row of logits, `collect` follows.
+  void start_prefill(std::span<const Feed> feeds);
+  /// Appends one token to each sequence. With no `tokens` they are the last pass's picks, which then never leave the
+  /// card, and the host need not have seen them. At most two passes may wait to be collected.
+  void start_decode(std::span<const SequenceId> sequences, std::span<const Token> tokens);
+  /// The likeliest token of each row of the oldest pass. Refuses logits that are not finite.
+  std::vector<Token> collect();
+  /// Waits for the passes that have not been collected, and drops their results.
+  void discard();
+  /// Of the latest pass.
+  void read_logits(int64_t row, int64_t count, float* to) const;
+
+  /// Appends any number of tokens, and returns the pick after the last.
+  Token prefill(SequenceId sequence, std::span<const Token> tokens);
+  /// Runs a sequence of its own, and gives `take` the logits after each token.
+  void score(std::span<const Token> tokens, const std::function<void(int64_t index, std::span<const float>)>& take);
+
+  /// For the profiler: the latest pass, and a way to run anything after it.
+  const PassShape& last_shape() const { return shape_; }
+  int64_t last_keys() const { return keys_; }
+  const Stream& stream() const { return stream_; }
+  void restore_table();
+
+ private:
+  void check_room(std::span<const Feed> feeds) const;
+  void start(std::span<const Feed> feeds, bool decode);
+  void upload_table(const std::vector<int32_t>& table);
+  void score_rows(int64_t first, int64_t count, float* logits);
+  void run();
+  void await_picks(const PassShape& shape);
+
+  const Model& model_;
+  ModelOptions options_;
+  Network network_;
+  Pages pages_;
+  Stream stream_, reader_;
+  std::array<Event, 2> picked_;
+  PassShape shape_;
+  int64_t keys_ = 0;  ///< That its sequences hold.
+  std::deque<PassShape> uncollected_;
+  std::vector<int32_t> table_, table_on_card_;
+
+  struct Replay {
+    std::unique_ptr<Graph> graph;
+    uint64_t used = 0;
+  };
+  std::map<PassShape, Replay> replays_;
+  uint64_t passes_ = 0;
+};
+
+}  // namespace kgen

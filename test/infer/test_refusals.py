@@ -1,0 +1,78 @@
+"""What cannot be run is refused by name."""
+
+import re
+
+import numpy as np
+import pytest
+from models import Kind, Tiny
+from programs import infer
+
+
+def refusal(model, tiny, *flags):
+    result = infer("generate", model.write().path, "--kernels", tiny.kernels, "-p", "a", "-n", 2, *flags, status=1)
+    assert result.out == ""
+    return result.err
+
+
+@pytest.mark.parametrize(
+    "options, named",
+    [
+        ({"arch": "gemma"}, "architecture 'gemma'"),
+        ({"keys": {"expert_count": 8}}, "llama.expert_count"),
+        ({"keys": {"rope.dimension_count": 16}}, "llama.rope.dimension_count"),
+        ({"keys": {"rope.scaling.type": "longrope"}}, "longrope"),
+        ({"keys": {"attention.sliding_window": 64}}, "sliding_window"),
+        ({"keys": {"block_count": 2}}, "lacks the tensor 'blk.1."),
+        ({"layers": 2, "keys": {"block_count": 1}}, "'blk.1."),
+        ({"keys": {"feed_forward_length": 128}}, "feed_forward_length"),
+        ({"keys": {"attention.head_count": 0}}, "llama.attention.head_count"),
+        ({"keys": {"embedding_length": "wide"}}, "llama.embedding_length"),
+        ({"vocabulary": 200}, "tokenizer.ggml.tokens"),
+        ({"hidden": 128}, "tensor 'blk.0.ffn_gate.weight' is f16[128, 64], and they take f16[96, 64]"),
+        ({"biases": ["attn_k"]}, "do not take the tensor 'blk.0.attn_k.bias'"),
+        ({"arch": "qwen2"}, "place_neox"),
+    ],
+)
+def test_a_model_that_is_inconsistent_unsupported_or_not_the_bundles(tiny, tmp_path, options, named):
+    assert named in refusal(Tiny(tmp_path / "m.gguf", **options), tiny)
+
+
+def test_a_type_that_kgen_lacks(tiny, tmp_path):
+    model = Tiny(tmp_path / "m.gguf", hidden=256)
+    model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 66), np.uint8), Kind.IQ2_XXS)
+    assert "'blk.0.ffn_down.weight'" in refusal(model, tiny)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_logits_that_are_not_finite_stop_generation(tiny, tmp_path, value):
+    model = Tiny(tmp_path / "m.gguf")
+    model.tensors["output.weight"][0][77, 5] = value
+    assert "logit of token 77" in refusal(model, tiny)
+
+
+def test_every_truncation_names_what_it_cuts(tiny, tmp_path):
+    data = tiny.path.read_bytes()
+    for size in [*range(5, 6000, 397), len(data) // 2, len(data) - 40]:
+        (tmp_path / "m.gguf").write_bytes(data[:size])
+        assert re.search("ends inside (the |'|tensor)", infer("generate", tmp_path / "m.gguf", "-p", "a", status=1).err)
+
+
+def test_bad_prompts_say_where(tiny):
+    assert "260 at position 2" in infer("generate", tiny.path, "--prompt-ids", "1,2,260", status=1).err
+    assert "'x', at position 1" in infer("generate", tiny.path, "--prompt-ids", "1,x", status=1).err
+    assert "raise -c" in infer("generate", tiny.path, "-p", "a" * 70, "-c", 64, status=1).err
+    for line, cause in [
+        ("{", "parse error"),
+        ('{"prompt": "a", "tmp": 1}', "did you mean 'temp'"),
+        ('{"prompt_ids": [-1]}', "position 0"),
+    ]:
+        result = infer("generate", tiny.path, "--jsonl", "-", stdin='"fine"\n\n' + line, status=1)
+        assert "-:3: error" in result.err and cause in result.err and result.out == ""
+    infer("generate", tiny.path, status=2)
+
+
+def test_too_little_memory_is_told_with_a_context_that_fits(tiny):
+    flags = ["generate", tiny.path, "-p", "a", "-n", 1, "--device", "sim:memory=8"]
+    fits = re.search(r"needs \d+ MiB.* use -c (\d+)", infer(*flags, "-c", 1000000, status=1).err)[1]
+    assert f"context {fits} tokens" in infer(*flags, "-c", fits).err
+    assert "context 512 tokens" in infer(*flags).err

@@ -1,0 +1,177 @@
+// kgen-infer bench
+#include <chrono>
+#include <numeric>
+
+#include "formats/npy.h"
+#include "tools/infer/commands.h"
+
+namespace kgen {
+namespace {
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+class ModelBench : public Command {
+ public:
+  void declare(Flags& flags) override {
+    load_.declare(flags);
+    flags.text("-p,--n-prompt", prompts_, "LIST", "Lengths of the prompts to time (512); 0 for none");
+    flags.number("-n,--n-gen", tokens_, 0, 1 << 20, "Tokens to decode in each sequence (128); 0 for none");
+    flags.text("-d,--n-depth", depths_, "LIST", "Tokens already in each sequence when decode starts (0)");
+    flags.text("--parallel", batches_, "LIST", "(-np) Sequences that decode together (1)");
+    flags.number("-r,--repetitions", repetitions_, 1, 1000,
+                 "The median of this many runs counts, after one to warm up (5)");
+    flags.text("--logits-out", logits_file_, "FILE.npy",
+               "Write the last logits of each test's last sequence; --json then lists its tokens");
+    flags.flag("--json", json_, "Print JSON");
+    flags.example(
+        "kgen-infer bench model.gguf -p 512,4096 -n 128 -d 0,16384\nkgen-infer bench model.gguf -p 0 -np 8,32 -d 512 "
+        "--profile");
+  }
+
+  ExitStatus run() override {
+    std::vector<int64_t> prompts = numbers("-p", prompts_, 0, kMostContext);
+    const std::vector<int64_t> depths = numbers("-d", depths_, 0, kMostContext);
+    const std::vector<int64_t> batches = numbers("--parallel", batches_, 1, kMostSequences);
+    const Model model(load_.path);
+    load_.options.sequences = std::ranges::max(batches);
+    if (load_.options.context == 0)
+      load_.options.context =
+          std::max(std::ranges::max(prompts),
+                   load_.options.sequences * round_up(std::ranges::max(depths) + tokens_ + 1, kPageTokens));
+    const Device device(load_.options.device.empty() ? nullptr : load_.options.device.c_str());
+    const uint64_t free = device.free_bytes();
+    const std::unique_ptr<Engine> engine = load_.load(model);
+    const bool simulated = device.info().simulated != 0;
+    if (simulated) warn("these are the simulator's times, which say nothing about a card");
+    warm_ups_ = simulated ? 0 : 1;
+    if (repetitions_ == 0) repetitions_ = simulated ? 1 : 5;
+
+    std::erase(prompts, 0);
+    for (const int64_t length : prompts) prefill(*engine, length);
+    for (const int64_t batch : batches)
+      for (const int64_t depth : depths)
+        if (tokens_ > 0) decode(*engine, batch, depth);
+    if (!logits_file_.empty())
+      write_file(logits_file_, write_npy({DType::kF32, {std::ssize(results_), model.vocabulary}, logits_}));
+    load_.report_profiles();
+    report(*engine, static_cast<int64_t>(free - device.free_bytes()));
+    return kDone;
+  }
+
+ private:
+  static std::vector<int64_t> numbers(const char* flag, const std::string& list, int64_t lowest, int64_t highest) {
+    std::vector<int64_t> all;
+    for (const std::string& word : split(list, ", ")) all.push_back(parse_integer(word).value_or(-1));
+    if (all.empty() || std::ranges::min(all) < lowest || std::ranges::max(all) > highest)
+      throw Exit{kBadUsage, strf("{} is '{}'. Give numbers from {} to {}, with commas between them", flag,
+                                 printable(list), lowest, highest)};
+    return all;
+  }
+
+  std::vector<Token> random_tokens(const Engine& engine, int64_t count) {
+    std::vector<Token> tokens(count);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % engine.model().vocabulary);
+    return tokens;
+  }
+
+  /// `prepare` is not timed.
+  double median_seconds(const std::function<void()>& prepare, const std::function<void()>& work) const {
+    std::vector<double> times;
+    for (int64_t i = -warm_ups_; i < repetitions_; i++)
+      if (const double time = (prepare(), seconds_of(work)); i >= 0) times.push_back(time);
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  }
+
+  void record(Engine& engine, Json result, int64_t row, const std::vector<Token>& tokens) {
+    if (!logits_file_.empty()) {
+      std::vector<float> logits(engine.model().vocabulary);
+      engine.read_logits(row, 1, logits.data());
+      logits_.append(reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float));
+      result["ids"] = tokens;
+    }
+    results_.push_back(std::move(result));
+    load_.take_profile(engine);
+  }
+
+  void prefill(Engine& engine, int64_t length) {
+    const std::vector<Token> tokens = random_tokens(engine, length);
+    const double seconds = median_seconds([&] { engine.truncate(1, 0); }, [&] { engine.prefill(1, tokens); });
+    record(engine,
+           {{"test", "prefill"},
+            {"tokens", length},
+            {"batch", 1},
+            {"depth", 0},
+            {"tokens_per_second", static_cast<double>(length) / seconds}},
+           0, tokens);
+    engine.truncate(1, 0);
+  }
+
+  /// As the generator does for greedy requests: every token comes to the host, one pass behind the card.
+  void decode(Engine& engine, int64_t batch, int64_t depth) {
+    std::vector<SequenceId> sequences(batch);
+    std::iota(sequences.begin(), sequences.end(), 1);
+    std::vector<Token> last;
+    for (const SequenceId sequence : sequences)
+      if (last = random_tokens(engine, depth); depth > 0) engine.prefill(sequence, last);
+    const std::vector<Token> first = random_tokens(engine, batch);
+    last.push_back(first.back());
+    const auto rewind = [&] {
+      for (const SequenceId sequence : sequences) engine.truncate(sequence, depth);
+      last.resize(depth + 1);
+    };
+    const double seconds = median_seconds(rewind, [&] {
+      engine.start_decode(sequences, first);
+      for (int64_t i = 1; i < tokens_; i++) engine.start_decode(sequences, {}), last.push_back(engine.collect().back());
+      engine.collect();
+    });
+    record(engine,
+           {{"test", "decode"},
+            {"tokens", tokens_},
+            {"batch", batch},
+            {"depth", depth},
+            {"tokens_per_second", static_cast<double>(batch * tokens_) / seconds}},
+           batch - 1, last);
+    for (const SequenceId sequence : sequences) engine.truncate(sequence, 0);
+  }
+
+  void report(Engine& engine, int64_t used) const {
+    const Network& n = engine.network();
+    const double limit = read_limit(engine) / 1e3;
+    if (json_) {
+      output_json({{"device", n.device().info().name},
+                   {"limit_gb_per_s", limit},
+                   {"weight_bytes", n.weight_bytes()},
+                   {"cache_bytes", n.cache_bytes()},
+                   {"scratch_bytes", n.scratch_bytes()},
+                   {"device_bytes", used},
+                   {"chunk", n.chunk()},
+                   {"tests", results_}});
+      return;
+    }
+    std::vector<std::vector<std::string>> rows = {{"test", "tokens", "batch", "depth", "tokens/s"}};
+    for (const Json& r : results_)
+      rows.push_back({r["test"], r["tokens"].dump(), r["batch"].dump(), r["depth"].dump(),
+                      strf("{:.1f}", r["tokens_per_second"].get<double>())});
+    output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use\n", std::string(n.device().info().name),
+                limit, used >> 20));
+    output_table(rows);
+  }
+
+  LoadFlags load_;
+  std::string prompts_ = "512", depths_ = "0", batches_ = "1", logits_file_, logits_;
+  int64_t tokens_ = 128, repetitions_ = 0, warm_ups_ = 1;
+  bool json_ = false;
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): every run times the same tokens.
+  Json results_ = Json::array();
+};
+
+}  // namespace
+
+std::unique_ptr<Command> model_bench_command() { return std::make_unique<ModelBench>(); }
+
+}  // namespace kgen

@@ -1,0 +1,120 @@
+// kgen-infer chat
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "tools/infer/commands.h"
+
+namespace kgen {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+/// While it lives, Ctrl-C only sets the flag.
+class CatchInterrupts {
+ public:
+  CatchInterrupts() : before_((interrupted = 0, std::signal(SIGINT, [](int) { interrupted = 1; }))) {}
+  CatchInterrupts(const CatchInterrupts&) = delete;
+  CatchInterrupts& operator=(const CatchInterrupts&) = delete;
+  ~CatchInterrupts() { std::signal(SIGINT, before_); }
+
+ private:
+  void (*before_)(int);
+};
+
+class Chat : public Command {
+ public:
+  void declare(Flags& flags) override {
+    load_.declare(flags);
+    first_.declare(flags, false);
+    sampling_.declare(flags);
+    flags.example(
+        "kgen-infer chat model.gguf -sys 'Answer briefly.'\n \nEach line is a message, after that of -p if there is "
+        "one. Ctrl-C stops a reply, and Ctrl-D ends the chat.");
+  }
+
+  ExitStatus run() override {
+    if (first_.given()) first_.expect_one();
+    const Model model(load_.path);
+    const Tokenizer tokenizer(model.files);
+    const ChatFormat format = sampling_.chat_format(model, tokenizer);
+    const std::unique_ptr<Engine> engine = load_.load(model);
+    Generator generator(*engine);
+    messages_ = sampling_.opening();
+    bool all_answered = true;
+    for (std::optional<std::string> line = first_.given() ? first_.text() : read_line(); line; line = read_line()) {
+      messages_.push_back({"user", *line});
+      const std::vector<Token> prompt = fitted_prompt(format, engine->network().context());
+      all_answered &= !prompt.empty();
+      if (!prompt.empty()) messages_.push_back({"assistant", reply(generator, tokenizer, prompt)});
+    }
+    load_.take_profile(*engine);
+    load_.report_profiles();
+    return all_answered ? kDone : kBadInput;
+  }
+
+ private:
+  static std::optional<std::string> read_line() {
+    for (std::string line;;) {
+      if (isatty(STDIN_FILENO) != 0) std::cerr << "> " << std::flush;
+      if (!std::getline(std::cin, line)) return std::nullopt;
+      if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+      if (line.ends_with('\r')) line.pop_back();
+      if (!line.empty()) return line;
+    }
+  }
+
+  /// Drops the oldest turns until a reply has room. Empty, with the last message dropped instead, if that alone is too
+  /// long.
+  std::vector<Token> fitted_prompt(const ChatFormat& format, int64_t context) {
+    const int64_t room = std::min(sampling_.limit < 0 ? 512 : sampling_.limit, context / 4);
+    const auto opening = std::ssize(sampling_.opening());
+    std::vector<Message> kept = messages_;
+    std::vector<Token> prompt = format.prompt(kept);
+    for (; std::ssize(prompt) + room > context && std::ssize(kept) > opening + 1; prompt = format.prompt(kept))
+      kept.erase(kept.begin() + opening, kept.begin() + opening + 2);
+    if (std::ssize(prompt) > context) {
+      note(strf("This message makes {} tokens, and the context holds {}. Shorten it, or raise -c.", prompt.size(),
+                context));
+      messages_.pop_back();
+      return {};
+    }
+    if (kept.size() < messages_.size())
+      note(strf("The context is full, so the oldest turns are dropped: {} of {}.", (messages_.size() - kept.size()) / 2,
+                (messages_.size() - opening) / 2));
+    messages_ = std::move(kept);
+    return prompt;
+  }
+
+  std::string reply(Generator& generator, const Tokenizer& tokenizer, const std::vector<Token>& prompt) const {
+    const CatchInterrupts catching;
+    const SequenceId id = generator.submit(sampling_.request(prompt, &tokenizer));
+    Detokenizer words(tokenizer, true);
+    std::string text;
+    Stop stop = Stop::kNone;
+    while (!generator.idle() && interrupted == 0) {
+      for (const Generator::Output& result : generator.step()) {
+        const std::string more = words.add(result.token);
+        output(more);
+        text += more;
+        stop = result.stop;
+      }
+    }
+    if (!generator.idle()) generator.cancel(id);
+    output(words.finish() + "\n");
+    if (stop == Stop::kContext) note("The reply filled the context. Raise -c for a longer one.");
+    return text;
+  }
+
+  LoadFlags load_;
+  PromptFlags first_;
+  SamplingFlags sampling_;
+  std::vector<Message> messages_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> chat_command() { return std::make_unique<Chat>(); }
+
+}  // namespace kgen
