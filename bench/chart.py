@@ -10,7 +10,8 @@ def draw(path: Path, title: str, ratios: dict[str, float]) -> None:
     """One bar for each ratio, with a line at 1."""
     unit, height = BARS / max(1, *ratios.values()), ROW * (len(ratios) + 2)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LABELS + BARS + 60}" height="{height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{LABELS + BARS + 60}" height="{height}"'
+        ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="10" y="20" font-weight="bold">{escape(title)}</text>',
     ]

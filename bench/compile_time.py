@@ -1,4 +1,4 @@
-"""Cold compile times to a cubin, beside Triton's where it is installed, and how time and memory grow with the kernels."""
+"""Cold compile times to a cubin, beside Triton's if it is installed, and how they grow with the kernels."""
 
 import os
 import subprocess

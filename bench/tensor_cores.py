@@ -33,7 +33,7 @@ KINDS = {
     "f32": (torch.float, "f32", "f32", "exact"),
 }
 # Microseconds of llama.cpp on an H100, for each of LLAMA_8B. docs/benchmarks.md has the method.
-LLAMA_CPP = {
+LLAMA_CPP: dict[tuple[str, int], list[float]] = {
     ("q4_k", 16): [17.3, 21.3, 38.9, 39.7],
     ("q4_k", 32): [20.9, 26.8, 49.3, 49.8],
     ("q4_k", 64): [29.1, 36.7, 68.8, 69.1],
@@ -64,7 +64,8 @@ def compile_all(bodies: list[str], flags: list[str]) -> list[kgen.Kernel]:
 
 
 def linear(x: str, w: str, y: str, precision: str, m: int, n: int, k: int) -> str:
-    return f"(x: {x}[{m}, {k}], const w: {w}[{n}, {k}]) -> (y: {y}[{m}, {n}]) {{ y = linear(x, w, precision = {precision}) }}"
+    product = f"linear(x, w, precision = {precision})"
+    return f"(x: {x}[{m}, {k}], const w: {w}[{n}, {k}]) -> (y: {y}[{m}, {n}]) {{ y = {product} }}"
 
 
 def dense_case(kernel: kgen.Kernel, kind: str, m: int, n: int, k: int) -> Row:
@@ -105,7 +106,7 @@ def blocks_case(kernel: kgen.Kernel, kind: str, m: int, n: int, k: int) -> Row:
     halves = [decoded.half() for _ in range(copies_of(2 * n * k))]
     ours, theirs = race([lambda i: kernel(x, ws[i]), lambda i: F.linear(x, halves[i % len(halves)])], len(ws))
     wanted = x[::7].double() @ decoded.double().t()
-    errors = [error(y[::7], wanted) for y in (kernel(x, w), F.linear(x, halves[0]))]
+    errors = [error(kernel(x, w)[::7], wanted), error(F.linear(x, halves[0])[::7], wanted)]
     other = LLAMA_CPP[kind, m][LLAMA_8B.index((n, k))]
     return {
         "work": f"{kind} GEMM, M = {m}",

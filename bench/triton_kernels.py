@@ -4,7 +4,6 @@ import os
 import tempfile
 import time
 from statistics import median
-from typing import Any
 
 import torch
 import triton
@@ -12,7 +11,7 @@ import triton.language as tl
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def rmsnorm(x: Any, g: Any, y: Any, n: tl.constexpr, serial: tl.constexpr) -> None:
+def rmsnorm(x: tl.tensor, g: tl.tensor, y: tl.tensor, n: tl.constexpr, serial: tl.constexpr) -> None:
     columns = tl.arange(0, n)
     at = tl.program_id(0) * n + columns
     row = tl.load(x + at).to(tl.float32)
@@ -20,7 +19,7 @@ def rmsnorm(x: Any, g: Any, y: Any, n: tl.constexpr, serial: tl.constexpr) -> No
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def gemm(a: Any, b: Any, c: Any, n: tl.constexpr, serial: tl.constexpr) -> None:
+def gemm(a: tl.tensor, b: tl.tensor, c: tl.tensor, n: tl.constexpr, serial: tl.constexpr) -> None:
     rows = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None]
     columns = tl.program_id(1) * 256 + tl.arange(0, 256)[None, :]
     step = tl.arange(0, 64)

@@ -28,6 +28,7 @@ std::span<const Knob> knobs() {
       {"gemm.splits", 1, 32, "parts that K is split into, as far as the workspace allows", {1, 2, 3, 4, 6, 8}},
       {"gemm.store", 0, 1, "1 writes a GEMM's results by tile copies", {0, 1}},
       {"gemm.columns", 128, 256, "width of the large tile of the GEMM on the plain cores", {128, 256}},
+      {"gemm.depth", 8, 16, "its depth", {8, 16}},
       {"wgmma", 0, 1, "0 uses mma where wgmma exists", {0, 1}},
       {"attention.keys", 16, 128, "keys of a step of attention over many queries", {32, 64, 96, 128}},
       {"attention.stages", 2, 8, "stages of attention's pipeline", {2, 3, 4, 6}},

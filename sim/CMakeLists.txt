@@ -1,7 +1,11 @@
 kgen_component(sim_static USES kgen_targets)
 # The interpreter is too slow without optimisation, whatever the build type. Registers are read as several types.
-target_compile_options(kgen_sim_static PRIVATE -fno-strict-aliasing $<IF:$<BOOL:${KGEN_SANITIZE}>,-O1,-O2>)
-set(vector_options $<$<NOT:$<BOOL:${KGEN_SANITIZE}>>:-O3>)
+if(KGEN_SANITIZE)
+  target_compile_options(kgen_sim_static PRIVATE -fno-strict-aliasing -O1)
+else()
+  target_compile_options(kgen_sim_static PRIVATE -fno-strict-aliasing -O2)
+  set(vector_options -O3)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND vector_options -mavx2 -mfma)
 endif()

@@ -1,4 +1,5 @@
 // Barriers, mbarriers, asynchronous copies and dependent launch.
+#include <algorithm>
 #include <atomic>
 
 #include "sim/statement.h"

@@ -7,8 +7,6 @@
 namespace kgen {
 
 constexpr int64_t kLongestAxis = 1 << 30;
-/// Tiles are chosen for this many SMs, so that a fixed shape needs one variant.
-constexpr int kTypicalSms = 132;
 
 /// One group, by mma.
 void gemm_mma(const Case& c, const Products& p, Operands& operands);

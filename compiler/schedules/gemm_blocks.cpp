@@ -19,6 +19,7 @@ constexpr int kPanelDepth = kPanel / 2;
 constexpr int kPanels = 2;
 constexpr int kChunk = kPanels * kPanelDepth;
 constexpr int kWarpgroups = 2;
+constexpr int64_t kTinyWeights = 10'000'000;
 constexpr int kSlabRows = 64 * kWarpgroups;
 
 /// How one matrix lies in a stage.
@@ -152,10 +153,16 @@ class BlockGemm {
     const auto room = [&](int bytes) { return std::min(bytes, c.shared_limit()) - 2048; };
     const int wanted = room(c.choose("ring.kib", 227) << 10);
     const int bytes = wanted >= 2 * (weights + input) ? wanted : room(c.shared_limit());
-    const int stages = std::clamp(bytes / (weights + input * kDepth / kChunk), 2, c.choose("gemm.stages", 8));
+    // With few tokens the launch is short, and a shallow ring leaves the memory to the loads that it waits for.
+    const int64_t total = p_.weight_bytes(c);
+    const int usual = t_.tokens > 64 ? 8 : total > kLargeWeights ? 4 : total > kTinyWeights || t_.tokens > 32 ? 3 : 2;
+    const int stages = std::clamp(bytes / (weights + input * kDepth / kChunk), 2, c.choose("gemm.stages", usual));
+    const int in_flight = c.choose("ring.in_flight", t_.tokens > 64 || total > kLargeWeights ? stages
+                                                     : total > kTinyWeights                  ? 2
+                                                                                             : 1);
     const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
     input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, kWarpgroups * 4});
-    weights_.emplace(k_, Ring::Plan{stages, weights, c.choose("ring.in_flight", stages), 1, kWarpgroups * 4});
+    weights_.emplace(k_, Ring::Plan{stages, weights, in_flight, 1, kWarpgroups * 4});
     k_.function().resident_blocks = 1;
   }
 
@@ -189,7 +196,7 @@ class BlockGemm {
   int box_bytes(size_t m, const Work& work) const { return work.rows / boxes_[m].period * boxes_[m].pitch; }
 
   void fetch_weights(const Work& work) {
-    const bool once = t_.tokens <= 64 && k_.facts().choose("ring.evict_first", 0) == 1;
+    const bool once = t_.tokens <= 64 && k_.facts().choose("ring.evict_first", 1) == 1;
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = weights_->claim();
       k_.when(k_.lane() == 0, [&] {

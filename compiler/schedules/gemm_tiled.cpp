@@ -43,7 +43,10 @@ class Staged {
   }
 
   /// Past the tile's edge the last elements repeat; past the end of K there are zeros.
-  Values load(const Value& first, const Value& depth, const Read& read) {
+  Values load(const Value& first, Value depth, const Read& read) {
+    // Where K is whole steps, the step after the last is never multiplied, and may as well be the last again.
+    const bool whole = !p_.norm && p_.depth.is_fixed() && p_.depth.factor > 0 && p_.depth.factor % depth_ == 0;
+    if (whole) depth = min(depth, k_.dim(p_.depth) - depth_);
     const int width = k_.facts().vector(along_k_ ? p_.depth : extent_, kQuad);
     Values all;
     for (int piece = 0; piece < pieces(); piece++) {
@@ -51,8 +54,9 @@ class Staged {
         const Value along =
             min(first + place(piece).row + (along_k_ ? 0 : i), k_.dim(extent_) - (along_k_ ? 1 : width));
         const Value line = depth + place(piece).column + (along_k_ ? i : 0);
-        extend(all, k_.guarded(owns(piece) & (line < k_.dim(p_.depth)), Value::of(p_.type, 0), width,
-                               [&] { return read(along_k_ ? Index{along, line} : Index{line, along}, width, piece); }));
+        extend(all,
+               k_.guarded(owns(piece) & (whole ? Value(true) : line < k_.dim(p_.depth)), Value::of(p_.type, 0), width,
+                          [&] { return read(along_k_ ? Index{along, line} : Index{line, along}, width, piece); }));
       }
     }
     return all;
@@ -103,7 +107,7 @@ class TiledGemm {
         input_(k_, p, p.tokens, t.rows, t.depth, true),
         factors_(p.norm ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
-    k_.function().resident_blocks = t.rows * t.columns == 128 * 128 ? 2 : 1;
+    k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2 : 1;
   }
 
   void build() {
@@ -233,7 +237,8 @@ void gemm_tiled(const Case& c, const Products& p) {
     gemm_small_tiles(c, p);
     return;
   }
-  const Tiles large{128, c.choose("gemm.columns", 256) / 128 * 128, 8};
+  const Tiles large{128, c.choose("gemm.columns", 256) / 128 * 128,
+                    c.shared_limit() > kPortableSharedBytes ? c.choose("gemm.depth", 16) / 8 * 8 : 8};
   const std::array<Tiles, 3> sizes = {{{kSpan, kSpan, 16}, {128, kSpan, 16}, large}};
   const std::array costs = {18, 29, large.columns * 100 / 256};
   std::vector<TileOption> options;

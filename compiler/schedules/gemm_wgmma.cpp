@@ -268,9 +268,13 @@ class WgmmaGemm {
 void gemm_wgmma(const Case& c, const Products& p, Operands& operands) {
   const auto count = static_cast<int>(std::bit_ceil(p.matrices.size()));
   const auto columns = [&](int total) { return std::max(total / count, kSlab); };
-  const int cluster = c.choose("gemm.cluster", 2);
-  std::vector<Tiles> sizes = {
-      {1, 1, columns(128), cluster, false}, {2, 1, columns(128), cluster, false}, {2, 1, columns(256), cluster, false}};
+  // Clusters start later, which a launch of a few waves feels more than the traffic that they save.
+  constexpr int64_t kManyOutputs = int64_t{1} << 24;
+  const int cluster = c.choose("gemm.cluster", c.bound(p.tokens * p.matrices[0].outputs) >= kManyOutputs ? 2 : 1);
+  const int small_cluster = c.choose("gemm.cluster", 1);
+  std::vector<Tiles> sizes = {{1, 1, columns(128), small_cluster, false},
+                              {2, 1, columns(128), small_cluster, false},
+                              {2, 1, columns(256), cluster, false}};
   // Summing by stages takes half of the registers.
   if (operands.type() == DType::kF8e4m3) sizes[2] = {2, count > 2 ? 1 : 2, columns(128), cluster, false};
   constexpr std::array kCosts = {35, 58, 100};

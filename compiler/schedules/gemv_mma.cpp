@@ -315,7 +315,7 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
     return false;
   Tiles t{.unit = power_of_two_in(p.depth.factor, 256)};
   t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.factor / t.unit));
-  t.tiles = std::max(c.choose("mma.tiles", 8) / static_cast<int>(p.matrices.size()), 1);
+  t.tiles = std::max(c.choose("mma.tiles", ring ? 16 : 8) / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
     int pitch = 0;

@@ -52,12 +52,17 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   if (t.slice == 0 || depth / t.slice > int64_t{15} * kWarpSize) return std::nullopt;
   t.slices = static_cast<int>(depth / t.slice);
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
-  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : 8) / t.team_warps, 1);
+  // More warps make up for idle lanes, and for long rows, of which few fit a stage.
+  const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
+  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
   t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size()) / 2 * 2;
   if (GemvEpilogue::rehearses(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
   t.by_rows = GemvEpilogue::reorders(c, p);
   for (const Matrix& matrix : p.matrices) {
-    const int fit = (c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams);
+    // A block with few rows spreads them over all of its teams.
+    const auto share = static_cast<int>(std::bit_ceil<uint64_t>(
+        std::min<int64_t>(ceil_div(c.bound(matrix.outputs), int64_t{kTypicalSms} * t.teams), 4)));
+    const int fit = std::min((c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams), share);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
                                      std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
                                : 2);

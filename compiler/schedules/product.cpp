@@ -80,6 +80,12 @@ Products::Products(const Case& c, const Step& groups) {
                           kernel[anchor].chosen()});
 }
 
+int64_t Products::weight_bytes(const Case& c) const {
+  int64_t total = 0;
+  for (const Matrix& m : matrices) total += bytes_of(m.type, std::min(c.bound(m.outputs * depth), kMaxElements));
+  return total;
+}
+
 Values Products::read_input(Frame& k, const Index& at, int count, Var& squares) const {
   Values x = k.read(input, at, count, type);
   if (!norm) return x;

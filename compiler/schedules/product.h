@@ -7,6 +7,13 @@ namespace kgen {
 
 /// The most tokens that count as a GEMV.
 constexpr int kGemvTokens = 8;
+/// Tiles are chosen for this many SMs, so that a fixed shape needs one variant.
+constexpr int kTypicalSms = 132;
+/// Weights that the SMs' rings hold at once arrive while the last launch runs. Fetching them faster only delays its
+/// loads.
+constexpr int64_t kSmallWeights = 14'000'000;
+/// Above this a deeper ring gains more than overlapping with the next launch does.
+constexpr int64_t kLargeWeights = 20'000'000;
 
 struct Matrix {
   NodeId weight;
@@ -32,6 +39,9 @@ struct Products {
   /// The number of tokens on the device, and the most that the case allows, up to kGemvTokens.
   Value token_count(Frame& k) const { return most_tokens(k.facts()) == 1 ? Value::u32(1) : k.dim(tokens); }
   int most_tokens(const Case& c) const { return static_cast<int>(std::min<int64_t>(c.bound(tokens), kGemvTokens)); }
+
+  /// Of all matrices, at most.
+  int64_t weight_bytes(const Case& c) const;
 
   /// The prologue. A folded norm's weights are applied and the raw elements' squares are added to `squares`.
   Values read_input(Frame& k, const Index& at, int count, Var& squares) const;

@@ -6,21 +6,9 @@ namespace kgen {
 namespace {
 
 constexpr int kCopyUnit = 16;
-/// Weights that the rings of all SMs hold at once arrive while the last launch runs, and need not hurry.
-constexpr int64_t kSmallWeights = 14'000'000;
-/// Above this a deeper ring gains more than overlapping with the next launch does.
-constexpr int64_t kLargeWeights = 24 << 20;
-
 const Parameter* parameter_of(const Case& c, const Matrix& matrix) {
   const auto storage = c.lowering().storage.find(matrix.weight);
   return storage == c.lowering().storage.end() ? nullptr : storage->second.parameter;
-}
-
-int64_t weight_bytes(const Case& c, const Products& p) {
-  int64_t total = 0;
-  for (const Matrix& m : p.matrices)
-    total += std::min<int64_t>(c.bound(m.outputs), 1 << 20) * row_bytes(m, p.depth.factor);
-  return total;
 }
 
 }  // namespace
@@ -44,7 +32,7 @@ bool can_use_ring(const Case& c, const Products& p) {
 int ring_budget(const Case& c, const Products& p) {
   // The driver keeps 1 KiB of an SM's shared memory for each block.
   const int whole = c.target().shared_kib_per_block;
-  return std::min(c.choose("ring.kib", weight_bytes(c, p) > kLargeWeights && p.most_tokens(c) == 1
+  return std::min(c.choose("ring.kib", p.weight_bytes(c) > kLargeWeights || p.most_tokens(c) > 1
                                            ? whole
                                            : c.target().shared_kib_per_sm / 2 - 1),
                   whole)
@@ -56,10 +44,11 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
   const int stages =
       std::min((ring_budget(c, p) - other_bytes - Ring::kOverheadBytes) / stage_bytes, Ring::kMostStages);
   if (stages < 2) return std::nullopt;
-  constexpr int kBytesInFlight = 36 << 10;
-  const int in_flight = c.choose("ring.in_flight", weight_bytes(c, p) <= kSmallWeights && p.most_tokens(c) == 1
-                                                       ? 1
-                                                       : static_cast<int>(ceil_div(kBytesInFlight, stage_bytes)));
+  const bool one = p.most_tokens(c) == 1;
+  const int bytes = one && p.weight_bytes(c) <= kSmallWeights   ? 1
+                    : !one && p.weight_bytes(c) > kLargeWeights ? 54 << 10
+                                                                : 36 << 10;
+  const int in_flight = c.choose("ring.in_flight", static_cast<int>(ceil_div(bytes, stage_bytes)));
   return Ring::Plan{stages, stage_bytes, in_flight, copiers, consumer_warps, c.choose("ring.evict_first", 1) == 1};
 }
 

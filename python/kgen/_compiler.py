@@ -49,4 +49,9 @@ def compile(
 
 
 def main() -> None:
-    os.execv(PROGRAM, [PROGRAM, *sys.argv[1:]])
+    os.execv(PROGRAM, [str(PROGRAM), *sys.argv[1:]])
+
+
+def infer() -> None:
+    program = PROGRAM.with_name("kgen-infer")
+    os.execv(program, [str(program), *sys.argv[1:]])

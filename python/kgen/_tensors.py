@@ -97,6 +97,7 @@ class Place:
     def __init__(self, tensors: dict[str, Any], device: Device | str | None) -> None:
         self.library: Any = None
         self.stream = 0
+        self.card = 0
         cards: dict[int, str] = {}
         for name, value in tensors.items():
             if isinstance(value, DeviceArray):
@@ -109,7 +110,8 @@ class Place:
                 )
                 if kind not in CUDA_KINDS or not owner:
                     raise Error(
-                        f"'{name}' is a {type(value).__name__} that is not on a card. Pass a NumPy array, or a PyTorch or CuPy one on a card"
+                        f"'{name}' is a {type(value).__name__} that is not on a card."
+                        " Pass a NumPy array, or a PyTorch or CuPy one on a card"
                     )
                 cards.setdefault(self.card, name)
                 self.library = self.library or sys.modules[owner]

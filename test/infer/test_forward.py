@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from models import Kind, Tiny, error, tokens_of
-from programs import infer
+from programs import ROOT, infer
 
 # Two layers of 16-bit operands stay below the first bound, and of 8-bit activations below the second.
 DENSE, BLOCKS = 1e-5, 2e-3
@@ -106,3 +106,9 @@ def test_perplexity(tiny):
     wanted = np.exp((np.log(np.exp(logits).sum(1)) - logits[range(29), tokens[1:]]).mean())
     words = infer("perplexity", tiny.path, "--prompt-ids", ",".join(map(str, tokens))).out.split()
     assert (float(words[1]), words[3]) == (pytest.approx(wanted, rel=1e-3), "29")
+
+
+def test_a_released_bundle_still_runs_its_model(tiny):
+    tokens = tokens_of(41)
+    got = tiny.logits(tokens, "-ub", 40, "--kernels", ROOT / "test/released/model1.kgb")
+    assert error(got, tiny.forward(tokens)) < DENSE

@@ -22,7 +22,8 @@ with tempfile.TemporaryDirectory() as folder:
         weights = gguf.dequantize(tensor.data, tensor.tensor_type).astype(np.float64)
         n, k = weights.shape
         for precision, limit in LIMITS.items():
-            source = f"kernel k(x: f32[M, {k}], const w: {kind}[{n}, {k}]) -> (y: f32[M, {n}]) {{ y = linear(x, w, precision = {precision}) }}"
+            source = f"kernel k(x: f32[M, {k}], const w: {kind}[{n}, {k}]) -> (y: f32[M, {n}])"
+            source += f" {{ y = linear(x, w, precision = {precision}) }}"
             for rows in (1, 8, 100):
                 x = np.random.default_rng(rows).standard_normal((rows, k), dtype=np.float32)
                 np.save(f"{folder}/x.npy", x)

@@ -18,7 +18,8 @@ class Tune : public RunCommand {
   void declare(Flags& flags) override {
     declare_common(flags);
     flags.text("-o,--output", output_, "FILE", "The tuning file; its entries for other kernels and targets stay");
-    flags.number("--rounds", rounds_, 1, 16, "Each tries every value of every key on the best schedule so far");
+    flags.number("--rounds", rounds_, 1, 16,
+                 "Each tries every value of every key on the fastest schedule that has not had its turn");
     flags.flag("--chain", chain_, "Feed each launch's first output to the next as its first input");
     flags.flag("--json", json_, "Print every candidate as JSON");
     flags.example(
@@ -69,6 +70,14 @@ class Tune : public RunCommand {
     return *best;
   }
 
+  /// The fastest whose neighbours have not been tried.
+  static Choices next_centre(std::vector<Candidate> tried, const std::set<std::string>& centres) {
+    std::ranges::sort(tried, {}, &Candidate::microseconds);
+    const auto fresh =
+        std::ranges::find_if(tried, [&](const Candidate& c) { return !centres.contains(c.choices.text()); });
+    return fresh == tried.end() ? tried[0].choices : fresh->choices;
+  }
+
   /// The schedules one key away from `centre` that give code not yet seen.
   std::vector<Choices> neighbours(const OpKernel& kernel, const Choices& centre, std::set<std::string>& seen) const {
     const CompileOptions pinned = source_.build().options;
@@ -92,9 +101,12 @@ class Tune : public RunCommand {
     const Build start = source_.build();
     std::vector<Candidate> tried;
     std::set<std::string> seen;
+    std::set<std::string> centres;
     for (int64_t round = 0; round < rounds_; round++) {
-      const std::vector<Choices> list = neighbours(
-          *s.ops, round == 0 ? start.options_for(s.signature, *target_).choices : best_of(tried).choices, seen);
+      const Choices centre =
+          round == 0 ? start.options_for(s.signature, *target_).choices : next_centre(tried, centres);
+      centres.insert(centre.text());
+      const std::vector<Choices> list = neighbours(*s.ops, centre, seen);
       std::vector<std::unique_ptr<Bundle>> bundles(list.size());
       parallel_for(list.size(), [&](size_t i) {
         bundles[i] = std::make_unique<Bundle>(compile(program, {.options = {start.options.ptx, list[i]}}));
@@ -121,7 +133,7 @@ class Tune : public RunCommand {
   }
 
   std::string output_;
-  int64_t rounds_ = 3;
+  int64_t rounds_ = 4;
   bool chain_ = false, json_ = false;
 };
 

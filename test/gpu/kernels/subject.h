@@ -1,6 +1,8 @@
 // Source under test, compiled for every family of targets and run on the simulator and, if there is one, on the card.
 #pragma once
 
+#include <list>
+
 #include "test/common/tool.h"
 #include "tools/harness/compare.h"
 #include "tools/harness/device_call.h"

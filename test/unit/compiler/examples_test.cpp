@@ -1,6 +1,7 @@
 // Properties that every example has on every target.
 #include "compiler/pipeline.h"
 #include "emit_ptx/assembler.h"
+#include "emit_ptx/emit.h"
 #include "test/common/tool.h"
 
 namespace kgen::test {
@@ -70,6 +71,15 @@ TEST_P(Examples, TheAssemblerTakesThemForEveryTargetThatItKnows) {
             << image.plan.entries[i].name << " on " << image.target;
     }
   }
+}
+
+// Its notes C7500 to C7599 say that it serialised wgmma, or ignored setmaxnreg.
+TEST_P(Examples, TheAssemblerKeepsWgmmaAsynchronous) {
+  const Lowered lowered = lower(program, parse_target("90a"), {});
+  const Assembler* assembler = find_assembler(lowered.pair, {}).assembler;
+  if (!assembler) GTEST_SKIP() << "there is no ptxas for sm_90a";
+  EXPECT_THAT(assembler->assemble(emit_ptx(emit_llvm(lowered.kernels), lowered.pair), *lowered.pair.target).log,
+              testing::Not(testing::HasSubstr("(C75")));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Examples, testing::ValuesIn(example_names()),

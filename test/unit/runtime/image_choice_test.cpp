@@ -37,11 +37,12 @@ TEST_P(Machines, RunABundleForAllTargets) {
   for (const std::string flags : {"--target all", "--target all --no-cubin"}) {
     const std::string bytes = compile(source, flags);
     const Kernel linear(Bundle(bytes.data(), bytes.size()), device, "linear");
-    if (flags.ends_with("cubin")) EXPECT_THAT(linear.image(), testing::StartsWith(strf("{} PTX", GetParam().ptx)));
+    EXPECT_THAT(linear.image(), testing::StartsWith(flags.ends_with("cubin") ? strf("{} PTX", GetParam().ptx) : "sm_"));
     // Q6_K blocks in which every weight is 1: codes of 33, and scales of 1.
     std::vector<uint8_t> block(210, 0x11);
-    std::fill_n(block.begin() + 128, 64, 0xaa), std::fill_n(block.begin() + 192, 16, 1), block[208] = 0,
-                                                                                         block[209] = 0x3c;
+    std::fill_n(block.begin() + 128, 64, 0xaa);
+    std::fill_n(block.begin() + 192, 16, 1);
+    block[208] = 0, block[209] = 0x3c;
     std::vector<uint8_t> weights;
     for (int i = 0; i < 512; i++) weights.insert(weights.end(), block.begin(), block.end());
     const Buffer w = upload(device, weights);
