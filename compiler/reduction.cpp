@@ -39,6 +39,7 @@ Reducer sum_reducer(Type type) {
 Reducer max_reducer(Type type) {
   return {
       {lowest(type)}, itself, [](const Values& a, const Values& b) {
+        // NOLINTNEXTLINE(misc-redundant-expression): the test for a NaN.
         return Values{is_float(a[0].type()) ? select((a[0] >= b[0]) | (a[0] != a[0]), a[0], b[0]) : max(a[0], b[0])};
       }};
 }

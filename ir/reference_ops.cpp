@@ -89,6 +89,7 @@ HostTensor integer_rowwise(const Call& call, int64_t rows, int64_t columns) {
     const auto lowest = static_cast<int64_t>(with_sign ? uint64_t{1} << (info(type).bytes * 8 - 1) : 0);
     if (call.node.op == Op::kArgmax) out[r] = top - row.begin();
     if (call.node.op == Op::kMax) out[r] = row.empty() ? lowest : *top;
+    // NOLINTNEXTLINE(bugprone-fold-init-type): an unsigned sum wraps, as the card's does.
     if (call.node.op == Op::kSum) out[r] = static_cast<int64_t>(std::accumulate(row.begin(), row.end(), uint64_t{0}));
   }
   return call.result(out);

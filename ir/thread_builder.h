@@ -23,8 +23,8 @@ class Value {
   Value(T number)  // NOLINT(google-explicit-constructor)
       : operand_(Operand::integer(std::same_as<T, bool> ? Type::kI1 : Type::kI64, static_cast<int64_t>(number))),
         typed_(std::same_as<T, bool>) {}
-  Value(double number)
-      : operand_(Operand::real(Type::kF64, number)), typed_(false) {}  // NOLINT(google-explicit-constructor)
+  Value(double number)  // NOLINT(google-explicit-constructor)
+      : operand_(Operand::real(Type::kF64, number)), typed_(false) {}
   Value(Builder* builder, Operand operand) : builder_(builder), operand_(operand) {}
 
   static Value of(Type type, const Value& number) { return number.to(type); }

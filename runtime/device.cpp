@@ -16,7 +16,11 @@ int cuda_ordinal(const Driver& driver, std::string_view index, const std::string
     fail(Fault::kRuntimeUnavailable, "cannot count the cards: {}. Check that `nvidia-smi` works",
          driver.describe(result));
   int current = 0;
-  if (index.empty() && driver.context_device(&current) != cu::kSuccess) current = 0;
+  cu::Context context = nullptr;
+  // Asking for the device with no context is an error that compute-sanitizer would report.
+  if (index.empty() && driver.context_current(&context) == cu::kSuccess && context &&
+      driver.context_device(&current) != cu::kSuccess)
+    current = 0;
   const int64_t ordinal = index.empty() ? current : parse_integer(index).value_or(-1);
   if (ordinal < 0) refuse("'{}' is not a device. Write cuda:N with the card's number, such as cuda:0", printable(name));
   if (ordinal >= count)

@@ -9,7 +9,6 @@
 namespace kgen::rt {
 
 struct Driver {
-  // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KGEN_DECLARE(name, symbol, since, parameters) cu::Result(*name) parameters = nullptr;
   KGEN_DRIVER_FUNCTIONS(KGEN_DECLARE)
   KGEN_SIMULATOR_FUNCTIONS(KGEN_DECLARE)

@@ -9,7 +9,6 @@
 
 #pragma GCC visibility push(default)
 extern "C" {
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KGEN_DECLARE(name, symbol, since, parameters) kgen::cu::Result symbol parameters;
 KGEN_DRIVER_FUNCTIONS(KGEN_DECLARE)
 KGEN_SIMULATOR_FUNCTIONS(KGEN_DECLARE)

@@ -18,9 +18,8 @@ constexpr int kPanelDepth = kPanel / 2;
 /// Of activations in one stage. The codes of that many columns share bytes in some formats.
 constexpr int kPanels = 2;
 constexpr int kChunk = kPanels * kPanelDepth;
-constexpr int kWarpgroups = 2;
+
 constexpr int64_t kTinyWeights = 10'000'000;
-constexpr int kSlabRows = 64 * kWarpgroups;
 
 /// How one matrix lies in a stage.
 struct Boxes {
@@ -53,10 +52,14 @@ std::vector<Boxes> boxes_of(const Case& c, const Products& p) {
 struct Tiles {
   int tokens;
   int slabs;  ///< Of a warpgroup; a group of two matrices has one of each.
+  int warpgroups = 2;
 
+  int slab_rows() const { return 64 * warpgroups; }
   int slabs_of(const Group& group) const { return group.anchors.size() == 1 ? slabs : 1; }
+  /// Only the tiles of 128 tokens serve more tokens than they hold.
+  Expr across(const Products& p) const { return tokens < 128 ? 1 : ceil_div(Expr(p.tokens), tokens); }
   Expr count(const Products& p, const Group& group, const Matrix& matrix) const {
-    return ceil_div(Expr(matrix.outputs), kSlabRows * slabs_of(group)) * ceil_div(Expr(p.tokens), tokens);
+    return ceil_div(Expr(matrix.outputs), slab_rows() * slabs_of(group)) * across(p);
   }
   Expr count(const Products& p) const {
     Expr total = 0;
@@ -68,7 +71,7 @@ struct Tiles {
 class BlockGemm {
  public:
   BlockGemm(const Case& c, const Products& p, const Operands& operands, const Tiles& t)
-      : k_(c, "gemm_blocks", kWarpgroups * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
+      : k_(c, "gemm_blocks", t.warpgroups * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
         p_(p),
         operands_(operands),
         t_(t),
@@ -78,21 +81,21 @@ class BlockGemm {
 
   void build() {
     if (t_.slabs == 1)
-      results_.allow_splits(t_.count(p_), 2 * kSlabRows * t_.tokens, steps_, Expr::named(kSmCountName));
+      results_.allow_splits(t_.count(p_), 2 * t_.slab_rows() * t_.tokens, steps_, Expr::named(kSmCountName));
     make_maps();
     make_rings();
     k_.release_next();
     k_.prefetch_constants(p_.step);
     const Value warp = uniform_warp(k_);
     split_roles(
-        k_, warp, kWarpgroups, is_large(p_, t_) ? 240 : 0,
+        k_, warp, t_.warpgroups, is_large(p_, t_) ? 480 / t_.warpgroups : 0,
         [&] {
           const bool early = std::ranges::all_of(
               p_.matrices, [&](const Matrix& m) { return k_.facts().dense_storage(m.weight)->is_const(); });
           if (!early) k_.await_previous();
-          k_.when(warp == kWarpgroups * 4, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
+          k_.when(warp == t_.warpgroups * 4, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
           if (early) k_.await_previous();
-          k_.when(warp == kWarpgroups * 4 + 1, [&] { with_work([&](const Work& work) { fetch_input(work); }); });
+          k_.when(warp == t_.warpgroups * 4 + 1, [&] { with_work([&](const Work& work) { fetch_input(work); }); });
         },
         [&] {
           k_.await_previous();
@@ -134,7 +137,7 @@ class BlockGemm {
                           {.element = TensorMap::kB32,
                            .axes = {{row_bytes(m) * b.period / 4, 0, b.pitch / 4},
                                     {Expr(p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
-                                     t_.slabs_of(group) * kSlabRows / b.period}}}));
+                                     t_.slabs_of(group) * t_.slab_rows() / b.period}}}));
       }
     });
   }
@@ -146,7 +149,7 @@ class BlockGemm {
     p_.for_each_group([&](const Group& group, size_t first) {
       int bytes = 0;
       for (size_t m = first; m < first + group.anchors.size(); m++)
-        bytes += boxes_[m].pitch * kSlabRows * t_.slabs_of(group);
+        bytes += boxes_[m].pitch * t_.slab_rows() * t_.slabs_of(group);
       weights = std::max(weights, bytes);
     });
     const int input = kPanels * t_.tokens * kPanel;
@@ -161,8 +164,8 @@ class BlockGemm {
                                                      : total > kTinyWeights                  ? 2
                                                                                              : 1);
     const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
-    input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, kWarpgroups * 4});
-    weights_.emplace(k_, Ring::Plan{stages, weights, in_flight, 1, kWarpgroups * 4});
+    input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, t_.warpgroups * 4});
+    weights_.emplace(k_, Ring::Plan{stages, weights, in_flight, 1, t_.warpgroups * 4});
     k_.function().resident_blocks = 1;
   }
 
@@ -175,11 +178,11 @@ class BlockGemm {
       const Value tile = k_.block() / splits - k_.narrow(before);
       const Expr own = t_.count(p_, group, p_.matrices[first]);
       before = before + own;
-      Work work{.group = number++, .rows = t_.slabs_of(group) * kSlabRows};
+      Work work{.group = number++, .rows = t_.slabs_of(group) * t_.slab_rows()};
       for (size_t m = first, offset = 0; m < first + group.anchors.size(); offset += work.rows * boxes_[m++].pitch)
         for (int s = 0; s < t_.slabs_of(group); s++) work.slabs.push_back({m, s, static_cast<int>(offset)});
       k_.when(p_.step.size() == 1 ? Value(true) : tile < k_.narrow(own), [&] {
-        const Value across = k_.narrow(ceil_div(Expr(p_.tokens), t_.tokens));
+        const Value across = k_.narrow(t_.across(p_));
         work.token = tile % across * t_.tokens;
         work.row = tile / across * work.rows;
         work.split = k_.block() % splits;
@@ -227,7 +230,7 @@ class BlockGemm {
   /// The first of this lane's two rows within the tile. It depends on the period, which a group's matrices share.
   Value own_row(const Value& warp, const Slab& slab) {
     const int period = boxes_[slab.matrix].period;
-    return (warp / 4 + slab.index * kWarpgroups) * 64 + warp % 4 / (period / 2) * (8 * period) +
+    return (warp / 4 + slab.index * t_.warpgroups) * 64 + warp % 4 / (period / 2) * (8 * period) +
            k_.lane() / 4 * period + warp % (period / 2) * 2;
   }
 
@@ -277,7 +280,7 @@ class BlockGemm {
 
     std::vector<Values> values;
     for (Accumulator& slab : sums) values.push_back(read_all(slab.settle()));
-    const size_t each = work.rows / kSlabRows;
+    const size_t each = work.rows / t_.slab_rows();
     std::vector<Piece> pieces;
     for (size_t s = 0; s < each; s++) {
       const Value column = work.row + own_row(warp, work.slabs[s]);
@@ -302,6 +305,21 @@ class BlockGemm {
   std::optional<Ring> input_, weights_;
 };
 
+/// Three warpgroups have room for one matrix each.
+bool has_single_products(const Products& p) { return p.matrices.size() == p.step.size(); }
+
+/// Takes three warpgroups where their tiles, with K split, spread the work clearly better over the SMs.
+Tiles few_tokens(const Case& c, const Products& p, int tokens) {
+  const auto work = [&](int warpgroups) {
+    const int64_t tiles = *Tiles{tokens, 1, warpgroups}.count(p).number();
+    const int64_t steps = ceil_div(ceil_div(p.depth.factor, kDepth), std::max<int64_t>(kTypicalSms / tiles, 1));
+    return ceil_div(tiles, kTypicalSms) * steps * warpgroups;
+  };
+  if (!has_single_products(p)) return {tokens, 1};
+  const bool known = p.depth.is_fixed() && Tiles{tokens, 1}.count(p).number();
+  return {tokens, 1, c.choose("gemm.warpgroups", known && work(3) * 6 < work(2) * 5 ? 3 : 2)};
+}
+
 }  // namespace
 
 Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
@@ -319,18 +337,15 @@ Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
   const auto build = [&](const Case& variant, const Tiles& t) {
     if (variant.possible()) BlockGemm(variant, p, operands, t).build();
   };
-  build(fits.between(p.tokens, 1, 32), {fits.bound(p.tokens) <= 16 ? 16 : 32, 1});
-  build(fits.between(p.tokens, 33, 64), {64, 1});
-  const Case many = fits.between(p.tokens, 65, kUnbounded);
-  const Tiles narrow{128, 1};
-  const Tiles wide{128, 2};
-  if (narrow.count(p) == wide.count(p)) {
-    build(many, narrow);
-  } else {
-    const std::vector<Case> cases = by_tile(many, {{narrow.count(p), 58}, {wide.count(p), 100}});
-    build(cases[0], narrow);
-    build(cases[1], wide);
-  }
+  build(fits.between(p.tokens, 1, 32), few_tokens(c, p, fits.bound(p.tokens) <= 16 ? 16 : 32));
+  build(fits.between(p.tokens, 33, 64), few_tokens(c, p, 64));
+  std::vector<Tiles> sizes = {{128, 1}};
+  std::vector<TileOption> options = {{sizes[0].count(p), 58}};
+  for (const auto& [t, cost] : {std::pair{Tiles{128, 1, 3}, 80}, {Tiles{128, 2}, 100}})
+    if (has_single_products(p) || (t.slabs == 2 && t.count(p) != options[0].tiles))
+      sizes.push_back(t), options.push_back({t.count(p), cost});
+  const std::vector<Case> cases = by_tile(fits.between(p.tokens, 65, kUnbounded), options);
+  for (size_t i = 0; i < sizes.size(); i++) build(cases[i], sizes[i]);
   return c.where(negation(whole_periods));
 }
 

@@ -29,7 +29,7 @@ void Results::allow_splits(const Expr& tiles, int tile_size, const Expr& steps, 
   const int pinned = case_.choose("gemm.splits", 0);
   const Expr room = pinned > 0 ? blocks * 4 : blocks;
   const Expr most = min(steps, pinned > 0 ? pinned : kMostSplits);
-  if (most.number() <= 1 && most.number()) return;
+  if (most.number().value_or(2) <= 1) return;
   splits_ = max(min(room / tiles, most), 1);
   Expr row = 0;
   for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);

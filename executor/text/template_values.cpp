@@ -163,7 +163,7 @@ Value apply(std::string_view op, const Value& a, const Value& b) {
     return (b.is_string() ? text(b).find(a.get<std::string>()) != std::string::npos
                           : std::ranges::count(items(b), a) > 0) == (op == "in");
   if (op == "~" || (op == "+" && a.is_string())) {
-    const std::string both = text(a) + (op == "~" ? text(b) : b.get<std::string>());
+    std::string both = text(a) + (op == "~" ? text(b) : b.get<std::string>());
     if (both.size() > kLongestText) reject("it makes too long a text");
     return both;
   }

@@ -166,7 +166,7 @@ class ModelBench : public Command {
   std::string prompts_ = "512", depths_ = "0", batches_ = "1", logits_file_, logits_;
   int64_t tokens_ = 128, repetitions_ = 0, warm_ups_ = 1;
   bool json_ = false;
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): every run times the same tokens.
+  std::mt19937 random_{1};  // Every run times the same tokens.
   Json results_ = Json::array();
 };
 

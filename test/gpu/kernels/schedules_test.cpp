@@ -34,6 +34,8 @@ TEST_P(GemmChoices, BlockWeights) {
       "kernel skewed(x: bf16[135, 768], const w: q6_k[296, 768], const v: q8_0[40, 768]) -> (y: f32[135, 296], z: "
       "f32[135, 40]) {"
       " y = linear(x, w)\n z = linear(x, v) }\n"
+      "kernel wide(x: f16[29, 1024], const w: q4_k[3720, 1024], r: f16[29, 3720]) -> (y: f16[29, 3720]) { y = "
+      "linear(x, w) + r }\n"
       "kernel tail(x: f32[21, 608], const a: q5_0[136, 608], const b: q4_1[136, 608]) -> (y: f32[21, 136]) { y = "
       "linear(x, a) * linear(x, b) }",
       pins(GetParam()), kHopper)
@@ -42,7 +44,8 @@ TEST_P(GemmChoices, BlockWeights) {
 
 INSTANTIATE_TEST_SUITE_P(
     Schedules, GemmChoices,
-    testing::Values("gemm.tile=0", "gemm.tile=1", "gemm.tile=2",
+    testing::Values("gemm.tile=0", "gemm.tile=1 gemm.warpgroups=3", "gemm.tile=2 gemm.cluster=2",
+
                     "gemm.cluster=1 gemm.tile=2 gemm.band=2 gemm.store=0 gemm.columns=128 gemm.depth=8",
                     "gemm.splits=3 gemm.stages=2 ring.evict_first=0 ring.in_flight=1",
                     "gemm.splits=1 gemm.stages=16 ring.kib=227", "wgmma=0 gemm.splits=4"));

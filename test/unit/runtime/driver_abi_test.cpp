@@ -23,7 +23,6 @@ TEST(DriverAbi, AgreesWithCudaH) {
 #define KGEN_CHECK_CONSTANT(name, value, cuda_name) EXPECT_EQ(cu::name, cuda_name);
   KGEN_DRIVER_RESULTS(KGEN_CHECK_CONSTANT)
   KGEN_DRIVER_CONSTANTS(KGEN_CHECK_CONSTANT)
-  // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define KGEN_CHECK_FUNCTION(name, symbol, since, parameters) \
   EXPECT_EQ(layout_of(static_cast<cu::Result(*) parameters>(nullptr)), layout_of(decltype(&symbol){})) << #symbol;
   KGEN_DRIVER_FUNCTIONS(KGEN_CHECK_FUNCTION)
