@@ -24,7 +24,6 @@ std::span<const Knob> knobs() {
       {"gemm.tile", 0, 2, "size of a GEMM's tile: 0 small, 1 medium, 2 large", {0, 1, 2}},
       {"gemm.stages", 2, 16, "most stages of a GEMM's pipeline", {2, 3, 4, 6, 16}},
       {"gemm.cluster", 1, 2, "blocks that share a tile of weights", {1, 2}},
-      {"gemm.warpgroups", 2, 3, "warpgroups that decode block weights, at up to 64 rows", {2, 3}},
       {"gemm.band", 1, 64, "rows of tiles that are walked together, for L2's sake", {2, 4, 8, 16, 32}},
       {"gemm.splits", 1, 32, "parts that K is split into, as far as the workspace allows", {1, 2, 3, 4, 6, 8}},
       {"gemm.store", 0, 1, "1 writes a GEMM's results by tile copies", {0, 1}},

@@ -282,9 +282,10 @@ class BlockGemm {
     for (Accumulator& slab : sums) values.push_back(read_all(slab.settle()));
     const size_t each = work.rows / t_.slab_rows();
     std::vector<Piece> pieces;
-    for (size_t s = 0; s < each; s++) {
-      const Value column = work.row + own_row(warp, work.slabs[s]);
-      for (int i = 0; i < t_.tokens / 4; i++) {
+    // Token by token, so that what the epilogue knows of a token is not kept in registers for a later slab.
+    for (int i = 0; i < t_.tokens / 4; i++) {
+      for (size_t s = 0; s < each; s++) {
+        const Value column = work.row + own_row(warp, work.slabs[s]);
         Piece& piece = pieces.emplace_back(Piece{{work.token + quarter(k_) * 2 + (i / 2 * 8 + i % 2), column}});
         for (size_t m = s; m < values.size(); m += each)
           piece.sums.push_back({values[m][i / 2 * 4 + i % 2], values[m][i / 2 * 4 + i % 2 + 2]});
@@ -308,18 +309,6 @@ class BlockGemm {
 /// Three warpgroups have room for one matrix each.
 bool has_single_products(const Products& p) { return p.matrices.size() == p.step.size(); }
 
-/// Takes three warpgroups where their tiles, with K split, spread the work clearly better over the SMs.
-Tiles few_tokens(const Case& c, const Products& p, int tokens) {
-  const auto work = [&](int warpgroups) {
-    const int64_t tiles = *Tiles{tokens, 1, warpgroups}.count(p).number();
-    const int64_t steps = ceil_div(ceil_div(p.depth.factor, kDepth), std::max<int64_t>(kTypicalSms / tiles, 1));
-    return ceil_div(tiles, kTypicalSms) * steps * warpgroups;
-  };
-  if (!has_single_products(p)) return {tokens, 1};
-  const bool known = p.depth.is_fixed() && Tiles{tokens, 1}.count(p).number();
-  return {tokens, 1, c.choose("gemm.warpgroups", known && work(3) * 6 < work(2) * 5 ? 3 : 2)};
-}
-
 }  // namespace
 
 Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
@@ -337,8 +326,8 @@ Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
   const auto build = [&](const Case& variant, const Tiles& t) {
     if (variant.possible()) BlockGemm(variant, p, operands, t).build();
   };
-  build(fits.between(p.tokens, 1, 32), few_tokens(c, p, fits.bound(p.tokens) <= 16 ? 16 : 32));
-  build(fits.between(p.tokens, 33, 64), few_tokens(c, p, 64));
+  build(fits.between(p.tokens, 1, 32), {fits.bound(p.tokens) <= 16 ? 16 : 32, 1});
+  build(fits.between(p.tokens, 33, 64), {64, 1});
   std::vector<Tiles> sizes = {{128, 1}};
   std::vector<TileOption> options = {{sizes[0].count(p), 58}};
   for (const auto& [t, cost] : {std::pair{Tiles{128, 1, 3}, 80}, {Tiles{128, 2}, 100}})

@@ -79,9 +79,10 @@ Values Results::finished(Frame& k, size_t group, const Piece& piece) const {
 void Results::put(Frame& k, size_t group, const Value& split, const std::vector<Piece>& pieces) const {
   const int count = static_cast<int>(pieces[0].sums[0].size());
   const int width = case_.vector(outputs(group), count);
+  const size_t most = k.threads() > 3 * 128 ? kBatch / 2 : kBatch;  // More threads have fewer registers.
   const auto whole = [&] {
-    for (size_t first = 0; first < pieces.size(); first += kBatch) {
-      const std::span batch = std::span(pieces).subspan(first, std::min(kBatch, pieces.size() - first));
+    for (size_t first = 0; first < pieces.size(); first += most) {
+      const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
       std::vector<Values> values;
       for (const Piece& piece : batch) values.push_back(finished(k, group, piece));
       for (size_t i = 0; i < batch.size(); i++) {

@@ -48,7 +48,8 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
   const int bytes = one && p.weight_bytes(c) <= kSmallWeights   ? 1
                     : !one && p.weight_bytes(c) > kLargeWeights ? 54 << 10
                                                                 : 36 << 10;
-  const int in_flight = c.choose("ring.in_flight", static_cast<int>(ceil_div(bytes, stage_bytes)));
+  const int most = one && p.weight_bytes(c) <= kLargeWeights ? 2 : Ring::kMostStages;
+  const int in_flight = c.choose("ring.in_flight", std::min(static_cast<int>(ceil_div(bytes, stage_bytes)), most));
   return Ring::Plan{stages, stage_bytes, in_flight, copiers, consumer_warps, c.choose("ring.evict_first", 1) == 1};
 }
 

@@ -44,7 +44,7 @@ TEST_P(GemmChoices, BlockWeights) {
 
 INSTANTIATE_TEST_SUITE_P(
     Schedules, GemmChoices,
-    testing::Values("gemm.tile=0", "gemm.tile=1 gemm.warpgroups=3", "gemm.tile=2 gemm.cluster=2",
+    testing::Values("gemm.tile=0", "gemm.tile=1", "gemm.tile=2 gemm.cluster=2",
 
                     "gemm.cluster=1 gemm.tile=2 gemm.band=2 gemm.store=0 gemm.columns=128 gemm.depth=8",
                     "gemm.splits=3 gemm.stages=2 ring.evict_first=0 ring.in_flight=1",
