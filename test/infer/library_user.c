@@ -99,7 +99,7 @@ static void expect_flat(const char* what, struct Use before) {
 
 static void leaks(void) {
   kgen_model model = load();
-  int times = 10;
+  int times = 110;  // The driver keeps 2 MiB more, once, somewhere within the first hundred loads.
   load_and_free(&times);
   generate(model, 250, 0);
   generate(model, 250, 0);

@@ -44,7 +44,7 @@ class Bench : public RunCommand {
     declare_common(flags);
     flags.flag("--chain", chain_, "Feed each launch's first output to the next as its first input");
     flags.flag("--json", json_, "Print JSON");
-    flags.example("kgen bench examples/gemv.kg -D M=1 --chain");
+    flags.example("kgen bench examples/gemv.kg --chain");
   }
 
   ExitStatus run() override {
