@@ -111,15 +111,8 @@ class Dp4aGemm {
     for (int i = 0; i < kEach; i++) {
       // The threads that staged a token's row are in the same warp as those that own its sums.
       const Value scale = p_.norm ? k_.shuffle("from", factor, (own_row() + i) * 4 % kWarpSize) : Value();
-      for (int j = 0; j < kEach; j += width) {
-        std::vector<Values> results(sums.size());
-        for (size_t m = 0; m < sums.size(); m++)
-          for (int n = j; n < j + width; n++)
-            results[m].push_back(p_.norm ? sums[m][i * kEach + n] * scale : sums[m][i * kEach + n].get());
-        const Index at{token + own_row() + i, output + own_column() + j};
-        k_.when((at.row < k_.dim(p_.tokens)) & (at.column < k_.dim(outputs_)),
-                [&] { k_.finish(p_.step[0], at, results); });
-      }
+      for (int j = 0; j < kEach; j += width)
+        p_.finish_run(k_, {token + own_row() + i, output + own_column() + j}, sums, i * kEach + j, width, scale);
     }
   }
 

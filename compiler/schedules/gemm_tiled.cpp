@@ -204,13 +204,8 @@ class TiledGemm {
       const Value row = own_row() * kQuad + (i / kQuad * kSpan + i % kQuad);
       const Value scale = p_.norm ? k_.load(Space::kShared, p_.type, row * 8 + factors_) : Value();
       for (int j = 0; j < across; j += width) {
-        std::vector<Values> results(sums.size());
-        for (size_t m = 0; m < sums.size(); m++)
-          for (int n = j; n < j + width; n++)
-            results[m].push_back(p_.norm ? sums[m][i * across + n] * scale : sums[m][i * across + n].get());
         const Index at{token + row, output + own_column() * kQuad + (j / kQuad * kSpan + j % kQuad)};
-        k_.when((at.row < k_.dim(p_.tokens)) & (at.column < k_.dim(outputs_)),
-                [&] { k_.finish(p_.step[0], at, results); });
+        p_.finish_run(k_, at, sums, i * across + j, width, scale);
       }
     }
   }

@@ -101,6 +101,14 @@ Value Products::norm_factor(Frame& k, const Value& squares) const {
   return inverse_root(k, mean + k.setting(norm->operands[2], type, kDefaultEpsilon));
 }
 
+void Products::finish_run(Frame& k, const Index& at, const std::vector<Vars>& sums, int first, int count,
+                          const Value& factor) const {
+  std::vector<Values> results(sums.size());
+  for (size_t m = 0; m < sums.size(); m++)
+    for (int n = first; n < first + count; n++) results[m].push_back(norm ? sums[m][n] * factor : sums[m][n].get());
+  k.when((at.row < k.dim(tokens)) & (at.column < k.dim(matrices[0].outputs)), [&] { k.finish(step[0], at, results); });
+}
+
 void Products::for_each_group(const std::function<void(const Group&, size_t)>& body) const {
   size_t first = 0;
   for (const Group& group : step) {

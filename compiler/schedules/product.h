@@ -47,6 +47,10 @@ struct Products {
   Values read_input(Frame& k, const Index& at, int count, Var& squares) const;
   /// What a token's sums are multiplied by, given the squares of its whole row.
   Value norm_factor(Frame& k, const Value& squares) const;
+  /// The epilogue of one group, unless `at` is past an edge: `count` sums of each matrix from `first`, times a folded
+  /// norm's `factor`.
+  void finish_run(Frame& k, const Index& at, const std::vector<Vars>& sums, int first, int count,
+                  const Value& factor) const;
 
   /// Calls `body` with each group and the index of its first matrix.
   void for_each_group(const std::function<void(const Group&, size_t)>& body) const;
