@@ -76,8 +76,11 @@ void Ring::release() {
   advance(oldest_);
 }
 
+void Ring::fence_loads() { k_.run("fence.async"); }
+
 void Ring::drain(const std::function<void(Value)>& use) {
   use(acquire());
+  fence_loads();
   release();
 }
 

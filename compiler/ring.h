@@ -31,12 +31,15 @@ class Ring {
   /// Each consumer warp calls these for every stage. It may hold several; `release` frees the oldest.
   Value acquire();
   void release();
+  /// Comes between a warp's last ordinary load from a stage and its release. Without it the loads may still be on
+  /// their way when the copy engine refills the stage. wgmma needs none, since it reads by the copy engine's path.
+  void fence_loads();
 
   /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
   /// next free stage. All three are multiples of 16.
   void fill(const Value& offset, const Value& source, const Value& bytes);
 
-  /// Acquires a stage, gives `use` its address, and releases it.
+  /// Acquires a stage, lets `use` load from its address, and releases it.
   void drain(const std::function<void(Value)>& use);
 
  private:

@@ -6,14 +6,11 @@
 
 namespace kgen {
 
-/// One LLVM module with every function of the kernels, as text and before optimisation.
-std::string emit_llvm(std::span<const ThreadKernel> kernels);
-
-/// The same module after the optimiser.
-std::string optimise_llvm(const std::string& llvm, const Pair& pair);
+/// One LLVM module with every function of the kernels, as text and after the optimiser.
+std::string emit_llvm(std::span<const ThreadKernel> kernels, const Pair& pair);
 
 /// `pair` must come from `pair_for`, which has refused all that LLVM would abort on. Safe to call from many threads.
-std::string emit_ptx(const std::string& llvm, const Pair& pair);
+std::string emit_ptx(std::span<const ThreadKernel> kernels, const Pair& pair);
 
 std::string llvm_version();
 

@@ -1,7 +1,6 @@
-// Spells thread IR as LLVM's text, by filling in the forms of the opcode table.
-#include <bit>
+#include "emit_ptx/llvm_text.h"
 
-#include "emit_ptx/emit.h"
+#include <bit>
 
 namespace kgen {
 namespace {
@@ -27,6 +26,8 @@ const char* constraint(Type type) {
 
 class FunctionWriter {
  public:
+  explicit FunctionWriter(Version ptx) : ptx_(ptx) {}
+
   std::string write(const ThreadFunction& function, const std::string& symbol) {
     region(function.body);
     std::string attributes = strf(R"("nvvm.maxntid"="{}")", join(function.entry.block, ","));
@@ -110,7 +111,7 @@ class FunctionWriter {
 
   void inline_ptx(const Instruction& instruction) {
     const Opcode& opcode = *instruction.opcode;
-    std::string text = opcode.form.substr(4);
+    std::string text = opcode.form_for(ptx_).substr(4);
     std::ranges::replace(text, '%', '$');
     std::vector<std::string> constraints;
     std::vector<std::string> arguments;
@@ -139,6 +140,7 @@ class FunctionWriter {
       body_ += strf("{} = extractvalue {} %a{}, {}\n", spell(results[i]), type, serial_, i);
   }
 
+  Version ptx_;
   std::string variables_;
   std::string body_;
   std::vector<int> loops_;
@@ -147,12 +149,12 @@ class FunctionWriter {
 
 }  // namespace
 
-std::string emit_llvm(std::span<const ThreadKernel> kernels) {
+std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx) {
   // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
   std::string text = "@shared = external addrspace(3) global [0 x i8], align 1024\n\n";
   for (const ThreadKernel& kernel : kernels)
     for (const ThreadFunction& function : kernel.functions)
-      text += FunctionWriter().write(function, kernel.symbol(function));
+      text += FunctionWriter(ptx).write(function, kernel.symbol(function));
   return text;
 }
 

@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "emit_ptx/emit.h"
+#include "emit_ptx/llvm_text.h"
 
 namespace kgen {
 namespace {
@@ -43,18 +44,20 @@ LLVMTargetRef nvptx() {
   return target;
 }
 
-/// Parses and optimises the module, then hands it and its target machine to `finish`.
+/// Builds and optimises the module, then hands it and its target machine to `finish`.
 template <class Finish>
-std::string with_module(const std::string& text, const Pair& pair, Finish finish) {
-  // LLVM needs only the target's own floor; later instructions reach it as inline assembly. So it never meets a
-  // version that is newer than it knows.
-  const Version floor = pair_for(*pair.target, {Feature::kWarpSync}).ptx;
+std::string with_module(std::span<const ThreadKernel> kernels, const Pair& pair, Finish finish) {
+  // LLVM chooses its own instructions by the version that it is given, so that must never exceed the one declared.
+  // It needs no more than the target and the warp intrinsics do, since later instructions reach it as inline assembly.
+  // That also keeps a pinned version that is newer than LLVM away from it.
+  const Version allowed = std::min(pair.ptx, pair_for(*pair.target, {Feature::kWarpSync}).ptx);
   const auto machine = own<LLVMDisposeTargetMachine>(LLVMCreateTargetMachine(
-      nvptx(), kTriple, pair.target->name().c_str(), strf("+ptx{}{}", floor.major, floor.minor).c_str(),
+      nvptx(), kTriple, pair.target->name().c_str(), strf("+ptx{}{}", allowed.major, allowed.minor).c_str(),
       LLVMCodeGenLevelDefault, LLVMRelocDefault, LLVMCodeModelDefault));
   const auto layout = own<LLVMDisposeTargetData>(LLVMCreateTargetDataLayout(machine.get()));
-  const std::string source = strf("target datalayout = \"{}\"\ntarget triple = \"{}\"\n{}",
-                                  take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, text);
+  const std::string source =
+      strf("target datalayout = \"{}\"\ntarget triple = \"{}\"\n{}",
+           take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, llvm_text(kernels, pair.ptx));
   const auto context = own<LLVMContextDispose>(LLVMContextCreate());
   const auto buffer =
       own<LLVMDisposeMemoryBuffer>(LLVMCreateMemoryBufferWithMemoryRange(source.c_str(), source.size(), "kgen", 1));
@@ -73,14 +76,14 @@ std::string with_module(const std::string& text, const Pair& pair, Finish finish
 
 }  // namespace
 
-std::string optimise_llvm(const std::string& llvm, const Pair& pair) {
-  return with_module(llvm, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) {
+std::string emit_llvm(std::span<const ThreadKernel> kernels, const Pair& pair) {
+  return with_module(kernels, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) {
     return take_message(LLVMPrintModuleToString(module));
   });
 }
 
-std::string emit_ptx(const std::string& llvm, const Pair& pair) {
-  return with_module(llvm, pair, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
+std::string emit_ptx(std::span<const ThreadKernel> kernels, const Pair& pair) {
+  return with_module(kernels, pair, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
     LLVMMemoryBufferRef out = nullptr;
     char* message = nullptr;
     if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &out) != 0)
@@ -89,7 +92,9 @@ std::string emit_ptx(const std::string& llvm, const Pair& pair) {
     const std::string_view ptx(LLVMGetBufferStart(out), LLVMGetBufferSize(out));
     const std::optional<Pair> declared = read_header(ptx);
     ensure(declared && declared->target == pair.target, "LLVM does not know this target");
-    return pair.header() + std::string(ptx.substr(ptx.find('\n', ptx.find(".address_size")) + 1));
+    ensure(declared->ptx <= pair.ptx, "LLVM wrote PTX for a later version than the module declares");
+    const std::string_view body = ptx.substr(ptx.find('\n', ptx.find(".address_size")) + 1);
+    return strf("{}{}{}", pair.header(), kWriterNote, body);
   });
 }
 

@@ -57,6 +57,15 @@ struct Opcode {
   Effect effect = kPure;
   Feature feature = Feature::kBase;
   bool in_place = false;  ///< Its first operands are in the registers of its results.
+
+  /// A better spelling of a "ptx:" form, for modules that declare `since` or later anyway.
+  struct LaterForm {
+    Version since;
+    std::string form;
+  };
+  std::optional<LaterForm> later;
+
+  const std::string& form_for(Version ptx) const { return later && ptx >= later->since ? later->form : form; }
 };
 
 /// The rows with this name; they differ in their types.

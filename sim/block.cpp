@@ -26,7 +26,7 @@ void Block::start(uint64_t number) {
               static_cast<uint32_t>(number / grid[0] / grid[1])};
   random_.seed(setting.seed * 1'000'003 + number + 1);
   std::ranges::fill(shared, -1);
-  if (setting.checks) races.reset(shared.size());
+  if (setting.checks) races.reset(shared.size(), launch.function->checks_proxy_fences);
   memory_barriers.clear();
   cluster_clock = {};
   barriers_.fill({});

@@ -139,6 +139,7 @@ struct MatrixProduct {
           sum += static_cast<Sum>(left[lane / 4 + r / 2 * 8][k]) * right[lane % 4 * 2 + r % 2][k];
         results[r][lane] =
             std::bit_cast<uint32_t>(static_cast<Stored>(sum + std::bit_cast<Stored>(w.lanes<uint32_t>(c[r])[lane])));
+        if (a_type.kind == 'e') results[r][lane] &= kFp8SumBits;
       }
     }
     for (size_t r = 0; r < d.size(); r++) write_as(w.lanes<uint32_t>(d[r]), results[r]);

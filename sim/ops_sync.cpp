@@ -143,11 +143,12 @@ void memory_barrier(Statement& s) {
   }
 }
 
-Copy start_copy(Warp& w, int lane, uint64_t to, uint64_t from, uint32_t bytes, uint32_t source_bytes) {
+Copy start_copy(Warp& w, int lane, RaceDetector::Kind kind, uint64_t to, uint64_t from, uint32_t bytes,
+                uint32_t source_bytes) {
   if (source_bytes > bytes) w.fault(cu::kIllegalInstruction, lane, "a copy's source is larger than its destination");
   if (source_bytes != 0 && from % std::min(bytes, 16U) != 0)
     w.fault(cu::kMisaligned, lane, strf("a misaligned copy of {} bytes from address {:#x}", bytes, from));
-  w.memory(Space::kShared, to, bytes, lane, RaceDetector::kCopyStart);
+  w.memory(Space::kShared, to, bytes, lane, kind);
   // The start is aligned; a shortened copy is checked from there in one piece, and at its last byte.
   const char* source =
       source_bytes == 0 ? nullptr
@@ -158,7 +159,7 @@ Copy start_copy(Warp& w, int lane, uint64_t to, uint64_t from, uint32_t bytes, u
 
 void bulk_copy(Statement& s) {
   s.take("L2::cache_hint");
-  if (!s.take("global") || s.take_space() != Space::kShared || !s.take("mbarrier::complete_tx::bytes")) s.unknown();
+  if (!s.take("global") || !s.take_copy_destination() || !s.take("mbarrier::complete_tx::bytes")) s.unknown();
   s.emit([to = s.address(0), from = s.address(1), size = s.source(2, kU32), signal = s.address(3)](Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
       const auto bytes = static_cast<uint32_t>(w.get(size, lane));
@@ -166,7 +167,8 @@ void bulk_copy(Statement& s) {
         w.fault(cu::kIllegalInstruction, lane,
                 strf("a bulk copy of {} bytes, which is not a positive multiple of 16", bytes));
       w.barrier_at(signal.at(w, lane), lane)
-          .copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, bytes));
+          .copies.push_back(
+              start_copy(w, lane, RaceDetector::kBulkCopyStart, to.at(w, lane), from.at(w, lane), bytes, bytes));
     });
   });
 }
@@ -194,7 +196,8 @@ void thread_copy(Statement& s) {
   s.emit([bytes, to = s.address(0), from = s.address(1), size = s.source(s.count() > (hinted ? 4 : 3) ? 3 : 2, kU32)](
              Warp& w, Mask mask) {
     for_each_lane(mask, [&](int lane) {
-      w.copies.push_back(start_copy(w, lane, to.at(w, lane), from.at(w, lane), bytes, w.get(size, lane)));
+      w.copies.push_back(
+          start_copy(w, lane, RaceDetector::kCopyStart, to.at(w, lane), from.at(w, lane), bytes, w.get(size, lane)));
     });
   });
 }
@@ -217,6 +220,17 @@ void asynchronous_copy(Statement& s) {
   }
 }
 
+void fence(Statement& s) {
+  const bool between_proxies = s.take("proxy") && s.take("async");
+  if (between_proxies) s.require(Feature::kBulkCopy);
+  if (between_proxies && !s.take("global")) s.emit([](Warp& w, Mask) { w.block.races.fence_proxies(w.index); });
+  while (!s.take_any({"sc", "acq_rel", "cta", "cluster", "gpu", "gl", "sys", "shared::cta", "shared::cluster",
+                      "mbarrier_init", "release"})
+              .empty()) {
+  }
+  s.emit([](Warp&, Mask) { std::atomic_thread_fence(std::memory_order_seq_cst); });
+}
+
 }  // namespace
 
 MemoryBarrier& Warp::barrier_at(uint64_t address, int lane) const {
@@ -230,13 +244,13 @@ MemoryBarrier& Warp::barrier_at(uint64_t address, int lane) const {
 
 const char* PendingReads::add(Warp& w, uint32_t address, uint32_t bytes, int lane) {
   if (w.block.setting.checks) reads_.push_back({address, bytes, groups_, lane});
-  return w.memory(Space::kShared, address, bytes, lane, RaceDetector::kRead);
+  return w.memory(Space::kShared, address, bytes, lane, RaceDetector::kAsyncRead);
 }
 
 void PendingReads::wait(Warp& w, uint32_t newest) {
   std::erase_if(reads_, [&](const Read& read) {
     if (groups_ - read.group <= newest) return false;
-    w.memory(Space::kShared, read.address, read.bytes, read.lane, RaceDetector::kRead);
+    w.memory(Space::kShared, read.address, read.bytes, read.lane, RaceDetector::kAsyncRead);
     return true;
   });
 }
@@ -255,11 +269,7 @@ bool decode_synchronisation(Statement& s) {
     s.require(Feature::kDependentLaunch);
     if (s.take_any({"wait", "launch_dependents"}) == "wait") s.emit([](Warp& w, Mask mask) { w.waited |= mask; });
   } else if (name == "fence" || name == "membar") {
-    while (!s.take_any({"sc", "acq_rel", "cta", "cluster", "gpu", "gl", "sys", "proxy", "async", "shared::cta",
-                        "global", "mbarrier_init", "release"})
-                .empty()) {
-    }
-    s.emit([](Warp&, Mask) { std::atomic_thread_fence(std::memory_order_seq_cst); });
+    fence(s);
   } else if (name == "nanosleep") {
     s.take_type();
     s.emit([](Warp& w, Mask) { w.note_polling(); });

@@ -107,6 +107,7 @@ struct Product {
           const uint32_t old = adds ? lanes[lane] : 0;
           lanes[lane] = type.kind == 's' ? old + static_cast<int32_t>(more)
                                          : std::bit_cast<uint32_t>(std::bit_cast<float>(old) + more);
+          if (type.kind == 'e') lanes[lane] &= kFp8SumBits;
         }
       }
     }

@@ -71,6 +71,7 @@ struct Function {
   std::vector<std::pair<Register, Special>> specials;
   int max_threads = kMaxBlockThreads;
   uint32_t cluster = 1;
+  bool checks_proxy_fences = true;
   int max_dynamic_shared = -1;  ///< Set through the driver; -1 leaves the 48 KiB of a launch that has not opted in.
 };
 

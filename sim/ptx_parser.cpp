@@ -36,6 +36,8 @@ struct Scope {
   std::map<std::string_view, Variable> variables;
   std::map<std::string_view, uint32_t> labels;
   std::vector<std::pair<uint32_t, std::string_view>> branches;
+  /// For each .branchtargets list: the first of its plain branches, one for each label, and their count.
+  std::map<std::string_view, std::pair<uint32_t, uint32_t>> jump_tables;
 };
 
 struct Callee {
@@ -146,6 +148,8 @@ class EntryParser {
       block();
     } else if (in_.peek() == ".loc") {
       in_.skip_line();
+    } else if (in_.peek(1) == ":" && in_.peek(2) == ".branchtargets") {
+      jump_table();
     } else if (in_.peek(1) == ":") {
       scopes_.back().labels[in_.next()] = here();
       in_.next();
@@ -153,6 +157,45 @@ class EntryParser {
       terminated_statement();
       in_.expect(";");
     }
+  }
+
+  void branch_to(std::string_view label) {
+    scopes_.back().branches.emplace_back(here(), label);
+    add({.flow = Op::kBranch});
+  }
+
+  /// The list becomes a row of plain branches, behind a jump, so that its labels are resolved like any others.
+  void jump_table() {
+    const std::string_view name = in_.next();
+    in_.expect(":");
+    in_.expect(".branchtargets");
+    const uint32_t jump = here();
+    add({.flow = Op::kBranch});
+    do branch_to(in_.next());
+    while (in_.accept(","));
+    in_.expect(";");
+    function_.ops[jump].target = here();
+    scopes_.back().jump_tables[name] = {jump + 1, here() - jump - 1};
+  }
+
+  void indexed_branch() {
+    constexpr Version kFirstPtx = {6, 0};
+    Statement s("brx.idx", {atom()}, registers_, header_);
+    s.require(kFirstPtx);
+    in_.expect(",");
+    const std::string_view name = in_.next();
+    const auto scope = std::ranges::find_if(scopes_.rbegin(), scopes_.rend(),
+                                            [&](const Scope& each) { return each.jump_tables.contains(name); });
+    if (scope == scopes_.rend()) Tokens::reject(strf("'{}' is not a list of branch targets", printable(name)));
+    const auto jump = [index = s.source(0, kU32), table = scope->jump_tables.at(name)](Warp& w, Mask mask) {
+      for_each_lane(mask, [&](int lane) {
+        const auto [first, count] = table;
+        if (w.get(index, lane) >= count)
+          w.fault(cu::kIllegalInstruction, lane, strf("brx.idx has the index {} of {}", w.get(index, lane), count));
+        w.jump(lane, first + w.get(index, lane));
+      });
+    };
+    add({.run = jump, .flow = Op::kSteering});
   }
 
   void terminated_statement() {
@@ -169,8 +212,9 @@ class EntryParser {
     } else if (name == ".pragma") {
       in_.next();
     } else if (name == "bra") {
-      scopes_.back().branches.emplace_back(here(), in_.next());
-      add({.flow = Op::kBranch});
+      branch_to(in_.next());
+    } else if (word == "brx.idx" || word == "brx.idx.uni") {
+      indexed_branch();
     } else if (name == "ret" || name == "exit") {
       leave(name == "exit");
     } else if (name == "call") {
@@ -381,18 +425,26 @@ std::vector<size_t> scan_module(Tokens& in, Globals& globals, const Allocator& a
   return entries;
 }
 
+/// The rings of kgen 0.1.0 free their stages with no proxy fence, and the bundles that it wrote must still run.
+bool is_from_first_release(std::string_view text) {
+  constexpr std::string_view kItsSharedMemory = ".extern .shared .align 1024 .b8 shared[];";
+  return text.find(kItsSharedMemory) != std::string_view::npos && text.find(kWriterNote) == std::string_view::npos;
+}
+
 }  // namespace
 
 std::map<std::string, Function, std::less<>> parse_ptx(std::string_view text, const Pair& header,
                                                        const Allocator& allocate) {
   Tokens in(text);
+  const bool first_release = is_from_first_release(text);
   std::map<std::string, Function, std::less<>> functions;
   try {
     Globals globals;
     for (const size_t start : scan_module(in, globals, allocate)) {
       in.position = start;
       const std::string name(in.next());
-      const auto [entry, fresh] = functions.try_emplace(name, Function{.name = name});
+      const auto [entry, fresh] =
+          functions.try_emplace(name, Function{.name = name, .checks_proxy_fences = !first_release});
       if (!fresh) Tokens::reject(strf("'{}' is defined twice", printable(name)));
       EntryParser(in, globals, header, entry->second).parse();
     }

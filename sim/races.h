@@ -3,6 +3,9 @@
 // Each word remembers its last write and its last two reads. A clock ticks at every synchronisation, and each warp
 // knows up to which tick it has seen each other warp. Two accesses race unless one thread made both or the later warp
 // has seen the earlier one. Forgetting older reads can hide a race, but never invents one.
+//
+// The copy engine and wgmma reach shared memory by another path than loads and stores do: the async proxy. No barrier
+// orders the two paths, so an ordinary access must also be followed by a proxy fence before they touch the same word.
 #pragma once
 
 #include <array>
@@ -19,7 +22,17 @@ class RaceDetector {
   static constexpr int kCopyEngine = kMaxBlockThreads / kWarpSize;
   using Clock = std::array<uint32_t, kCopyEngine + 1>;
 
-  enum Kind : uint8_t { kRead, kWrite, kSameValueWrite, kAtomic, kCopyStart, kRemoteCopyStart, kCopyEnd };
+  enum Kind : uint8_t {
+    kRead,
+    kAsyncRead,  ///< By wgmma, or by a copy out of shared memory.
+    kWrite,
+    kSameValueWrite,
+    kAtomic,
+    kCopyStart,  ///< Of cp.async, which counts as an ordinary write.
+    kBulkCopyStart,
+    kRemoteCopyStart,
+    kCopyEnd,
+  };
   struct Access {
     uint32_t time = 0;
     uint32_t line = 0;
@@ -29,13 +42,15 @@ class RaceDetector {
   };
 
   /// For a new block.
-  void reset(size_t shared_bytes);
+  void reset(size_t shared_bytes, bool checks_proxy_fences);
   /// Empty, or what is wrong with the access.
   std::string access(uint32_t offset, uint32_t size, Access next);
 
   void release(int warp, Clock& into);
   void acquire(int warp, const Clock& from);
   void synchronise_warp(int warp) { seen_[warp][warp] = ++now_; }
+  /// Covers the warp's own accesses so far, and those of other warps that it has seen.
+  void fence_proxies(int warp);
 
  private:
   struct Word {
@@ -44,9 +59,11 @@ class RaceDetector {
   };
 
   bool races(const Access& earlier, const Access& next) const;
+  bool lacks_fence(const Access& earlier, const Access& next) const;
 
   std::vector<Word> words_;
   std::array<Clock, kCopyEngine + 1> seen_{};
+  Clock fenced_{};  ///< For each warp, the tick up to which a proxy fence covers its accesses.
   uint32_t now_ = 1;
   uint32_t start_ = 1;  ///< Accesses before this tick were another block's.
 };

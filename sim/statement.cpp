@@ -106,7 +106,17 @@ Space Statement::take_space() {
 
 void Statement::require(Feature feature) const {
   if (!header_.target->features.has(feature)) reject(strf("it is not supported on {}", header_.target->name()));
-  if (header_.ptx < info(feature).ptx) reject(strf("it requires PTX version {} or later", info(feature).ptx.text()));
+  require(info(feature).ptx);
+}
+
+void Statement::require(Version ptx) const {
+  if (header_.ptx < ptx) reject(strf("it requires PTX version {} or later", ptx.text()));
+}
+
+bool Statement::take_copy_destination() {
+  if (!take("shared::cta")) return take("shared::cluster");
+  require(kOwnBlockCopiesPtx);
+  return true;
 }
 
 const Syntax& Statement::operand(size_t i) const {

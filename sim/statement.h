@@ -32,6 +32,9 @@ constexpr Scalar kU32{'u', 32};
 constexpr Scalar kU64{'u', 64};
 constexpr Scalar kPredicate{'p', 1};
 
+/// The tensor cores of sm_89 and sm_90 keep 13 bits of the mantissa of a sum of fp8 products, and drop the rest.
+constexpr uint32_t kFp8SumBits = ~uint32_t{0} << (23 - 13);
+
 struct Syntax {
   enum Kind : uint8_t { kRegister, kInteger, kReal, kSink, kList, kAddress };
 
@@ -80,6 +83,9 @@ class Statement {
   Space take_space();
   /// Rejects the instruction if the module's target or version lacks it.
   void require(Feature feature) const;
+  void require(Version ptx) const;
+  /// Whether a bulk or tile copy names shared memory as its destination, in a way that the module's version has.
+  bool take_copy_destination();
 
   size_t count() const { return operands_.size(); }
   const Syntax& operand(size_t i) const;

@@ -94,7 +94,7 @@ void copy_in(Warp& w, int lane, const Box& box, uint32_t to, uint32_t barrier, s
       write_as(&(*data)[at], (bits + 0x1000) & 0xffffe000);
   for_each_lane(ranks.value_or(1), [&](int rank) {
     const uint32_t block = ranks ? (rank + 1) << kRankShift : 0;
-    w.memory(Space::kShared, to + block, bytes, lane, RaceDetector::kCopyStart);
+    w.memory(Space::kShared, to + block, bytes, lane, RaceDetector::kBulkCopyStart);
     w.barrier_at(barrier + block, lane)
         .copies.push_back({to, data->data(), bytes, bytes, w.block.launch.function->ops[w.pc].line, lane, 0, data});
   });
@@ -106,7 +106,7 @@ void decode_tile_copy(Statement& s) {
   const std::string_view rank = s.take_any({"1d", "2d", "3d", "4d", "5d"});
   const bool out = s.take("bulk_group");
   s.take("tile"), s.take("L2::cache_hint");
-  if (rank.empty() || !s.take("global") || s.take_space() != Space::kShared ||
+  if (rank.empty() || !s.take("global") || !(out ? s.take("shared::cta") : s.take_copy_destination()) ||
       (!out && !s.take("mbarrier::complete_tx::bytes")))
     s.unknown();
   const std::vector<Syntax>& items = s.operand(out ? 0 : 1).items;

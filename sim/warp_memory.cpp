@@ -54,7 +54,7 @@ char* Warp::shared_memory(uint64_t address, uint32_t bytes, int lane, RaceDetect
   if (!block.setting.checks) return data;
   // Clocks do not pass between blocks, so races within a cluster go unseen. Reads of an unfinished copy do not.
   if (&owner != &block) {
-    if (kind == RaceDetector::kCopyStart)
+    if (kind == RaceDetector::kBulkCopyStart)
       owner.races.access(at, bytes, {.warp = RaceDetector::kCopyEngine, .kind = RaceDetector::kRemoteCopyStart});
     return data;
   }

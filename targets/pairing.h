@@ -14,6 +14,9 @@ struct PtxPolicy {
 /// The first three directives of a PTX module.
 std::string ptx_header(std::string_view target, Version ptx);
 
+/// Follows the header in the compiler's modules. Those of kgen 0.1.0 lack it, which is how the simulator knows them.
+constexpr std::string_view kWriterNote = "// Written by kgen.\n";
+
 struct Pair {
   const Target* target;
   Version ptx;

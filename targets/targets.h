@@ -48,6 +48,9 @@ class Features {
   uint32_t bits_ = 0;
 };
 
+/// From this PTX version a bulk or tile copy can name the block's own shared memory, and not only the cluster's.
+constexpr Version kOwnBlockCopiesPtx = {8, 6};
+
 /// Shared memory that a block gets on every card without opting in.
 constexpr int kPortableSharedBytes = 48 << 10;
 constexpr int kMaxBlockThreads = 1024;

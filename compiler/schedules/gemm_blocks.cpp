@@ -264,13 +264,15 @@ class BlockGemm {
           Values a;
           for (int i = 0; i < kChunk; i += 16) extend(a, decoders[s].fragment(chunk + i));
           a = pinned(k_, a);
+          const bool last = s + 1 == sums.size() && chunk + kChunk == kDepth;
+          if (last) weights_->fence_loads();
           if (s == 0) input = input_->acquire();
           const Descriptor b(k_, input);
           k_.run("wgmma.fence");
           for (int i = 0; i < kChunk / 16; i++)
             sums[s].add(part(a, 4 * i, 4), b.plus(i / 4 * t_.tokens * kPanel + i % 4 * 32));
           k_.run("wgmma.commit");
-          if (s + 1 == sums.size() && chunk + kChunk == kDepth) weights_->release();
+          if (last) weights_->release();
           k_.run("wgmma.wait", {1});
           if (s == 0) k_.when(chunk > 0 ? Value(true) : step != work.first_step, [&] { input_->release(); });
         }

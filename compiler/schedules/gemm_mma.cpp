@@ -142,14 +142,29 @@ class MmaGemm {
         b.push_back(fragments(stage + offset(m) + at, transposed(m)));
       }
     }
+    const auto read_a = [&](int i, int half) {
+      const TileLayout tile{rows_, kStepBytes};
+      return fragments(stage + tile.at(warp_row() + k_.lane() % 16 + i * 16, k_.lane() / 16 + 2 * half), false);
+    };
+    if (type_ == DType::kF8e4m3) {
+      for (int i = 0; i < rows_ / 32; i++) multiply_fp8({read_a(i, 0), read_a(i, 1)}, b, sums, i * blocks_across() * 4);
+      return;
+    }
     for (int half = 0; half < 2; half++) {
       for (int i = 0; i < rows_ / 32; i++) {
-        const Values a = fragments(
-            stage + TileLayout{rows_, kStepBytes}.at(warp_row() + k_.lane() % 16 + i * 16, k_.lane() / 16 + 2 * half),
-            false);
+        const Values a = read_a(i, half);
         for (int j = 0; j < blocks_across(); j++)
           multiply_add(k_, type_, a, part(b[j], 2 * half, 2), sums, (i * blocks_across() + j) * 4);
       }
+    }
+  }
+
+  /// The tensor cores keep only some 14 bits of a sum of fp8 products, so each stage's sums move on into f32.
+  void multiply_fp8(const std::array<Values, 2>& a, const std::vector<Values>& b, Vars& sums, int first) {
+    for (int j = 0; j < blocks_across(); j++) {
+      Vars recent = k_.variables(4, Value::f32(0));
+      for (int half = 0; half < 2; half++) multiply_add(k_, type_, a[half], part(b[j], 2 * half, 2), recent, 0);
+      for (int r = 0; r < 4; r++) sums[first + j * 4 + r] += recent[r];
     }
   }
 

@@ -78,7 +78,7 @@ TEST_P(Examples, TheAssemblerKeepsWgmmaAsynchronous) {
   const Lowered lowered = lower(program, parse_target("90a"), {});
   const Assembler* assembler = find_assembler(lowered.pair, {}).assembler;
   if (!assembler) GTEST_SKIP() << "there is no ptxas for sm_90a";
-  EXPECT_THAT(assembler->assemble(emit_ptx(emit_llvm(lowered.kernels), lowered.pair), *lowered.pair.target).log,
+  EXPECT_THAT(assembler->assemble(emit_ptx(lowered.kernels, lowered.pair), *lowered.pair.target).log,
               testing::Not(testing::HasSubstr("(C75")));
 }
 
