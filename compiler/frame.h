@@ -69,7 +69,8 @@ class Frame : public Builder {
   /// earlier, on any sums and writing nothing, and the last pass takes what the earlier ones have remembered.
   enum class Pass : uint8_t { kNone, kBeforeWait, kAfterWait, kLast };
   void rehearse(Pass pass, const Body& body);
-  /// `compute` gives `count` values that depend on no sum, and on nothing but const parameters if `constant`.
+  /// `compute` gives `count` values that depend on no sum, and on nothing but const parameters if `constant`. Where
+  /// one loaded value is the index of another load, both must be within the same `compute`.
   Values remember(bool constant, Type type, int count, const std::function<Values()>& compute);
   /// Whether a value depends on nothing that work in flight writes.
   bool is_constant(NodeId id) const;

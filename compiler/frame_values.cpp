@@ -110,11 +110,18 @@ Values Frame::compute_elementwise(const Node& op, const Index& at, int count) {
   return result;
 }
 
+/// The gather is remembered as a whole. Its row comes from the id, which an early pass may not know yet, so even a load
+/// from a const table cannot be kept by itself.
 Values Frame::compute_embed(const Node& op, const Index& at, int count) {
-  const Dim& rows = node(op.operands[0]).shape[0];
-  const Value id = read_flat(op.operands[1], at.row).to(Type::kU64);  // A negative id becomes a huge one.
-  return guarded(id < dim(rows), Value::of(register_type(op.type), 0), count,
-                 [&] { return read(op.operands[0], {widened(id, case_.bound(rows)), at.column}, count); });
+  const NodeId table = op.operands[0];
+  const NodeId ids = op.operands[1];
+  const Dim& rows = node(table).shape[0];
+  const Type type = register_type(op.type);
+  return remember(is_constant(table) && is_constant(ids), type, count, [&] {
+    const Value id = read_flat(ids, at.row).to(Type::kU64);  // A negative id becomes a huge one.
+    return guarded(id < dim(rows), Value::of(type, 0), count,
+                   [&] { return read(table, {widened(id, case_.bound(rows)), at.column}, count); });
+  });
 }
 
 void Frame::write(NodeId id, const Index& at, const Values& values) {

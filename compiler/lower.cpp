@@ -28,24 +28,35 @@ bool overwrites_too_soon(const Lowering& lowering, const std::vector<StepReads>&
   return false;
 }
 
+/// Whether one of the outputs is the input's own buffer. Every launch that reads the input repeats this test, so with
+/// many outputs the plan would grow with their square. Those kernels have many launches anyway, and always copy.
+Expr needs_copy(const std::vector<Parameter>& parameters, size_t input, const std::vector<size_t>& outputs) {
+  constexpr size_t kMostTested = 32;
+  if (outputs.size() > kMostTested) return 1;
+  Expr aliased = 0;
+  for (const size_t output : outputs)
+    aliased = either(aliased, equal(Expr::named(parameters[output].name), Expr::named(parameters[input].name)));
+  return aliased;
+}
+
 /// In x + f(x) the caller may pass one buffer as both x and the output. Such calls first copy x to the workspace.
 void protect_aliased_inputs(Lowering& lowering, const std::vector<StepReads>& reads) {
   const OpKernel& kernel = lowering.kernel;
   const std::vector<Parameter>& parameters = kernel.signature.parameters;
-  std::map<uint32_t, Expr> shared_with_output;
+  std::map<uint32_t, std::vector<size_t>> outputs_over;  // By input.
   for (size_t i = 0; i < parameters.size(); i++)
     for (const uint32_t input : parameters[i].may_alias)
       if (overwrites_too_soon(lowering, reads, kernel.bindings[i], kernel.bindings[input]))
-        shared_with_output[input] = either(shared_with_output[input],
-                                           equal(Expr::named(parameters[i].name), Expr::named(parameters[input].name)));
-  for (const auto& [input, aliased] : shared_with_output) {
+        outputs_over[input].push_back(i);
+  for (const auto& [input, outputs] : outputs_over) {
+    const Expr aliased = needs_copy(parameters, input, outputs);
     const Parameter& p = parameters[input];
     const Expr copy = lowering.workspace.take(bytes_of(p.type, p.shape)).address;
     const TypeInfo& type = info(p.type);
     const int size = type.block == 1 ? type.bytes : 2;
     schedule_copy(Case(lowering).where(aliased), copy, Expr::named(p.name), bytes_of(p.type, p.shape) / size, size);
     Expr& address = lowering.storage[kernel.bindings[input]].address;
-    address = address + aliased * (copy - address);
+    address = aliased.number() == 1 ? copy : address + aliased * (copy - address);
   }
 }
 

@@ -4,6 +4,14 @@ namespace kgen {
 
 using enum AttentionOperand::Index;
 
+std::pair<Value, Value> visible_keys(const Node& attention, const Value& own_end, const Value& length,
+                                     const Value& window) {
+  const bool windowed = attention.operands[kWindow] != kAbsent;
+  const Value begin = windowed ? max(own_end - window, 0) : Value::of(own_end.type(), 0);
+  if (attention.chosen()) return {begin, max(own_end, 0)};
+  return {begin, windowed ? min(max(own_end + max(window - 1, 0), 0), length) : length};
+}
+
 Sequences::Sequences(Frame& k, const Node& attention)
     : k_(k),
       attention_(attention),
@@ -59,8 +67,7 @@ Sequences::Keys Sequences::keys_of(const Value& query) {
   }
   const Value length = length_of(span.sequence);
   const Value own_end = length - (span.end - at) + 1;
-  const Value end = attention_.chosen() ? min(max(own_end, 0), length) : length;
-  const Value begin = operand(kWindow) == kAbsent ? Value::of(Type::kI64, 0) : max(own_end - window(kMaxElements), 0);
+  const auto [begin, end] = visible_keys(attention_, own_end, length, window(kMaxElements));
   return {span.sequence, begin.to(Type::kU64), end.to(Type::kU64)};
 }
 

@@ -5,6 +5,11 @@
 
 namespace kgen {
 
+/// The keys that a query sees, from the first to one past the last. `own_end` is one past the query's own key. It is at
+/// most `length`, and negative where there are more queries than keys. All values have one signed type.
+std::pair<Value, Value> visible_keys(const Node& attention, const Value& own_end, const Value& length,
+                                     const Value& window);
+
 class Sequences {
  public:
   Sequences(Frame& k, const Node& attention);

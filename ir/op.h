@@ -35,6 +35,11 @@ struct Node {
   Dim from;             ///< Where a slice starts; the dimension that an extent stands for.
   Dim to;
 
+  static Node number(double value) { return {.op = Op::kNumber, .type = DType::kF64, .real = value}; }
+  static Node whole(int64_t value) {
+    return {.op = Op::kNumber, .type = DType::kI64, .real = static_cast<double>(value), .integer = value};
+  }
+
   bool chosen() const { return choice.value_or(false); }
   /// Numbers and extents take the type of what they meet.
   bool is_literal() const { return op == Op::kNumber || op == Op::kExtent; }

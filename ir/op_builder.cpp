@@ -65,30 +65,8 @@ OpBuilder::OpBuilder(Signature signature) {
   }
 }
 
-NodeId OpBuilder::real(double value) {
-  if (!std::isfinite(value)) throw RuleError("this number is not finite", "use a value within the range of f64");
-  return add({.op = Op::kNumber, .type = DType::kF64, .real = value});
-}
-
-NodeId OpBuilder::integer(int64_t value) {
-  return add({.op = Op::kNumber, .type = DType::kI64, .real = static_cast<double>(value), .integer = value});
-}
-
 NodeId OpBuilder::extent(const Dim& dim) {
   return dim.is_fixed() ? integer(dim.factor) : add({.op = Op::kExtent, .type = DType::kI64, .from = dim});
-}
-
-std::optional<NodeId> OpBuilder::fold(const Node& node) {
-  if (node.op < Op::kAdd || node.op > Op::kDiv) return std::nullopt;
-  const Node& a = kernel_[node.operands[0]];
-  const Node& b = kernel_[node.operands[1]];
-  if (a.op != Op::kNumber || b.op != Op::kNumber) return std::nullopt;
-  const double value = node.op == Op::kAdd   ? a.real + b.real
-                       : node.op == Op::kSub ? a.real - b.real
-                       : node.op == Op::kMul ? a.real * b.real
-                                             : a.real / b.real;
-  const bool whole = is_integer(a.type) && is_integer(b.type) && value == std::trunc(value) && std::abs(value) < 0x1p53;
-  return whole ? integer(static_cast<int64_t>(value)) : real(value);
 }
 
 NodeId OpBuilder::add(Node node) {
@@ -96,12 +74,16 @@ NodeId OpBuilder::add(Node node) {
     throw RuleError(strf("the kernel has more than the limit of {} values", kMaxNodes),
                     "split it into several kernels");
   node.operands.resize(info(node.op).operands.size(), kAbsent);
+  if (const std::optional<Node> number = fold_numbers(node, kernel_.nodes)) node = *number;
+  if (node.op == Op::kNumber && !std::isfinite(node.real))
+    throw RuleError("this number is not finite", "use a value within the range of f64");
+  numbers_.settle_operands(node, kernel_.nodes, [&](Node part) { return add(std::move(part)); });
   infer(node, kernel_.nodes, kernel_.signature);
-  if (const std::optional<NodeId> number = fold(node)) return *number;
   // A store reads before it writes, so what it takes from its own cache is copied first.
   for (size_t i = 1; node.op == Op::kStore && i < node.operands.size(); i++)
     if (kernel_.viewed(node.operands[i]) == kernel_.viewed(node.operands[0]))
       node.operands[i] = cast(node.operands[i], kernel_[node.operands[i]].type);
+  numbers_.note(node);
   kernel_.nodes.push_back(std::move(node));
   return static_cast<NodeId>(kernel_.nodes.size() - 1);
 }
@@ -119,7 +101,8 @@ void OpBuilder::assign(size_t output, NodeId value) {
   // An output needs a node of its own that computes it, so views, leaves and other outputs are copied.
   const OpInfo::Kind kind = info(kernel_[value].op).kind;
   const bool taken = std::ranges::count(kernel_.bindings, value) > 0;
-  if (kernel_[value].type != p.type || kind == OpInfo::kLeaf || kind == OpInfo::kView || taken)
+  if (kernel_[value].type != p.type || kind == OpInfo::kLeaf || kind == OpInfo::kView || taken ||
+      numbers_.contains(value))
     value = cast(value, p.type);
   kernel_.bindings[output] = value;
 }

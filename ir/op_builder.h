@@ -1,7 +1,7 @@
 // Builds a kernel's op IR, checking each op as it is added.
 #pragma once
 
-#include "ir/op.h"
+#include "ir/numbers.h"
 
 namespace kgen {
 
@@ -11,8 +11,8 @@ class OpBuilder {
 
   const OpKernel& kernel() const { return kernel_; }
   NodeId parameter(size_t index) const { return kernel_.bindings[index]; }
-  NodeId real(double value);
-  NodeId integer(int64_t value);
+  NodeId real(double value) { return add(Node::number(value)); }
+  NodeId integer(int64_t value) { return add(Node::whole(value)); }
   NodeId extent(const Dim& dim);
 
   /// Missing trailing operands count as absent. Arithmetic on two numbers is done at once.
@@ -30,9 +30,8 @@ class OpBuilder {
   OpKernel finish();
 
  private:
-  std::optional<NodeId> fold(const Node& node);
-
   OpKernel kernel_;
+  NumberExpressions numbers_;
 };
 
 }  // namespace kgen

@@ -247,7 +247,7 @@ class KeyIndex {
     std::vector<int64_t> rows;
     for (int64_t key = 0; key < (call_.node.chosen() ? position + 1 : length); key++) {
       const int64_t page = call_.in[kPages] ? pages_[b * pages_each_ + key / page_] : b;
-      if (page >= 0 && page < call_.in[kK]->shape[0] && static_cast<double>(position - key) < window)
+      if (page >= 0 && page < call_.in[kK]->shape[0] && static_cast<double>(std::abs(position - key)) < window)
         rows.push_back(page * page_ + key % page_);
     }
     return rows;

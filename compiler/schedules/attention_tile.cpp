@@ -47,8 +47,8 @@ Value QueryTile::tensor_row(const Value& row) const {
 std::pair<Value, Value> QueryTile::visible(const Value& row) const {
   const Value query = (first_row_ + min(row, live_rows - 1)) / k_.narrow(a_.share());
   const Value own_end = (length - query_count_ + query + 1).to(Type::kI32);
-  return {a_.has(kWindow) ? max(own_end - window_, 0).to(Type::kU32) : Value::u32(0),
-          a_.op.chosen() ? max(own_end, 0).to(Type::kU32) : length};
+  const auto [first, past] = visible_keys(a_.op, own_end, length.to(Type::kI32), window_);
+  return {first.to(Type::kU32), past.to(Type::kU32)};
 }
 
 QueryTile::Run QueryTile::locate(const Value& first, int count, const Value& limit) const {

@@ -52,6 +52,8 @@ void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row
     return k_.epilogue(group, {Value::u32(0), column(own)}, sums)[0];
   };
   const Value own = result(row);
+  // The pair's other row is read before this one is written, since the output may be the buffer of a residual.
+  const Value other = tail.rope ? result(row ^ 1) : own;
   k_.when(writes, [&] { k_.deliver(group, {Value::u32(0), column(row)}, {own}); });
   if (tail.root == kAbsent) return;
 
@@ -59,7 +61,6 @@ void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row
   const auto as_stored = [&](const Value& value) {
     return cast_element(k_, k_.facts().lowering().features, source.type, value);
   };
-  const Value other = tail.rope ? result(row ^ 1) : own;
   const auto elements = [&](const Index& at, int count) {
     Values values;
     for (int i = 0; i < count; i++)
