@@ -32,6 +32,15 @@ if(KGEN_BUILD_COMPILER)
   install(EXPORT kgenCompilerTargets NAMESPACE kgen:: DESTINATION ${package_folder} COMPONENT compiler)
 endif()
 
+# All that an installation needs, without the tests.
+set(installed kgen_runtime kgen_sim kgen_infer kgen-infer kgen)
+add_custom_target(kgen_installed)
+foreach(target IN LISTS installed)
+  if(TARGET ${target})
+    add_dependencies(kgen_installed ${target})
+  endif()
+endforeach()
+
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_CONTACT "The kgen maintainers")
 set(CPACK_PACKAGE_FILE_NAME kgen-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})

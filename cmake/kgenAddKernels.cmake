@@ -61,12 +61,18 @@ function(kgen_add_kernels name)
   if(CMAKE_C_COMPILER_LOADED)
     set(code "${folder}/${name}.c")
   endif()
+  # Only CUDA sources include other files. The rest do without a depfile, which cannot hold every folder's name.
+  set(depfile "")
+  if(inputs MATCHES "\\.[cC][uU](;|$)")
+    list(APPEND flags --depfile "${folder}/${name}.d")
+    set(depfile DEPFILE "${folder}/${name}.d")
+  endif()
   add_custom_command(
     OUTPUT "${code}" "${folder}/${name}.h"
     COMMAND "${CMAKE_COMMAND}" -E make_directory "${folder}"
-    COMMAND "${kgen}" compile ${flags} --emit c --name ${prefix} -o "${code}" --depfile "${folder}/${name}.d"
+    COMMAND "${kgen}" compile ${flags} --emit c --name ${prefix} -o "${code}"
     DEPENDS "${kgen}" ${inputs}
-    DEPFILE "${folder}/${name}.d"
+    ${depfile}
     COMMENT "Compiling the kernels of ${name}"
     VERBATIM)
   add_library(${name} STATIC "${code}" "${folder}/${name}.h")

@@ -55,7 +55,8 @@ Choices::Choices(const std::vector<std::string>& flags) {
     if (value < knob->lowest || value > knob->highest)
       refuse("--schedule {}: write {}=N with N from {} to {} ({})", printable(flag), key, knob->lowest, knob->highest,
              knob->meaning);
-    pinned_[key] = static_cast<int>(value);
+    if (const int first = pinned_.try_emplace(key, value).first->second; first != value)
+      refuse("--schedule gives {} both {} and {}. Leave one out", key, first, value);
   }
 }
 

@@ -21,7 +21,7 @@ std::span<const Knob> knobs();
 class Choices {
  public:
   Choices() = default;
-  /// From "KEY=VALUE" words. Refuses an unknown key and a value out of range.
+  /// From "KEY=VALUE" words. Refuses an unknown key, a value out of range, and two values for one key.
   explicit Choices(const std::vector<std::string>& flags);
 
   /// The pinned value, else the schedule's own.

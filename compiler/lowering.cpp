@@ -63,6 +63,12 @@ ThreadKernel Lowering::finish() {
 
 Case::Case(Lowering& lowering) : lowering_(&lowering), symbols_(lowering.kernel.signature.symbols) {}
 
+int Case::choose(std::string_view knob, int fallback) const {
+  const CompileOptions& options = lowering_->options;
+  if (options.asked_knobs) options.asked_knobs->emplace(knob);
+  return options.choices.get(knob, fallback);
+}
+
 const Storage* Case::dense_storage(NodeId id) const {
   while (!lowering_->fusion.stored[id] && kernel()[id].op == Op::kReshape) id = kernel()[id].operands[0];
   const auto found = lowering_->storage.find(id);

@@ -16,6 +16,8 @@ struct CompileOptions {
   Choices choices;
   /// The image may meet a later card with less shared memory than its target has, as a bundle's does.
   bool for_any_card = false;
+  /// If it is set, it collects the knobs that the schedules ask for.
+  std::set<std::string, std::less<>>* asked_knobs = nullptr;
 };
 
 /// Slots of the workspace. Those of equal size are reused once released.
@@ -73,7 +75,7 @@ class Case {
   const OpKernel& kernel() const { return lowering_->kernel; }
   const Target& target() const { return lowering_->target; }
   bool has(Feature feature) const { return lowering_->features.has(feature); }
-  int choose(std::string_view knob, int fallback) const { return lowering_->options.choices.get(knob, fallback); }
+  int choose(std::string_view knob, int fallback) const;
 
   const Expr& when() const { return when_; }
   bool possible() const { return when_.number() != 0; }

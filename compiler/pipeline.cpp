@@ -21,7 +21,7 @@ std::string key_of(const Target& target, const CompileOptions& options, bool cub
 Image compile_image(const ParsedKernel& parsed, const Target& target, const CompileOptions& options, bool cubins) {
   const ThreadKernel kernel = lower(parsed, target, options);
   const Pair pair = pair_for(target, kernel.features(), options.ptx);
-  Code code{.ptx = emit_ptx(emit_llvm({&kernel, 1}), pair)};
+  Code code{.ptx = emit_ptx({&kernel, 1}, pair)};
   Image image{.target = target.name(), .ptx_version = pair.ptx, .plan = kernel.plan()};
   if (const Assembler* assembler = cubins ? find_assembler(pair, options.ptx).assembler : nullptr) {
     Assembled assembled = assembler->assemble(code.ptx, target);
@@ -166,7 +166,7 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
 
 CompileOptions Build::options_for(const Signature& kernel, const Target& target) const {
   CompileOptions result = options;
-  result.choices = options.choices.over(tuning.choices_for(kernel, target));
+  if (const Tuning::Entry* entry = tuning.find(kernel, target)) result.choices = options.choices.over(entry->choices);
   return result;
 }
 

@@ -24,7 +24,7 @@ Tuning::Entry read_entry(const Json& entry) {
 
 Tuning Tuning::read(const std::string& path) {
   const Source source = Source::from_file(path);
-  Tuning tuning;
+  Tuning tuning{.path = path};
   try {
     const Json file = Json::parse(source.text(), [](int depth, Json::parse_event_t, const Json&) {
       if (depth > kDeepest) refuse("it nests deeper than {} levels", kDeepest);
@@ -57,13 +57,13 @@ void Tuning::add(const Entry& entry) {
   entries.push_back(entry);
 }
 
-Choices Tuning::choices_for(const Signature& kernel, const Target& target) const {
+const Tuning::Entry* Tuning::find(const Signature& kernel, const Target& target) const {
   const Entry* best = nullptr;
   for (const Entry& entry : entries)
     if (entry.kernel == kernel.name && lower_case(entry.target) == target.name() &&
         (!best || entry.signature == kernel.text()))
       best = &entry;
-  return best ? best->choices : Choices();
+  return best;
 }
 
 }  // namespace kgen

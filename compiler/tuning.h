@@ -21,9 +21,10 @@ struct Tuning {
 
   /// Replaces an entry for the same signature and target.
   void add(const Entry& entry);
-  /// The entry for this signature, else the first for a kernel of this name, else no choices.
-  Choices choices_for(const Signature& kernel, const Target& target) const;
+  /// The entry for this signature, else the first for a kernel of this name, else null.
+  const Entry* find(const Signature& kernel, const Target& target) const;
 
+  std::string path;  ///< Empty unless it was read from a file.
   std::vector<Entry> entries;
 };
 

@@ -69,18 +69,18 @@ std::string assembler_identity() {
 }
 
 Assembled Assembler::assemble(const std::string& ptx, const Target& target) const {
-  const TemporaryFolder folder;
-  write_file(folder.path("kernel.ptx"), ptx);
+  const MemoryFile source(ptx);
+  const MemoryFile cubin;
   // The cubin records its command line apart from the file names, so the same PTX gives the same bytes.
-  const ProcessResult result =
-      run_process({path, "-v", "-arch", target.name(), folder.path("kernel.ptx"), "-o", folder.path("kernel.cubin")});
+  const ProcessResult result = run_process({path, "-v", "-arch", target.name(), source.path(), "-o", cubin.path()},
+                                           {source.descriptor(), cubin.descriptor()});
   if (result.status != 0)
     refuse(
         "{} (CUDA {}) failed for {} with status {}:\n{}To repeat it, write the PTX with `--emit ptx -o kernel.ptx` and "
         "run: {}",
         path, release.text(), target.name(), result.status, result.output,
         shell_words({path, "-v", "-arch", target.name(), "kernel.ptx"}));
-  return {read_file(folder.path("kernel.cubin"), kMaxBundleBytes), read_resources(result.output), result.output};
+  return {read_file(cubin.path(), kMaxBundleBytes), read_resources(result.output), result.output};
 }
 
 AssemblerChoice find_assembler(const Pair& pair, const PtxPolicy& policy) {

@@ -9,7 +9,9 @@ Defines::Defines(const std::vector<std::string>& flags) {
     const std::vector<std::string> parts = split(flag, "= ");
     if (parts.size() != 2 || !is_identifier(parts[0]))
       refuse("-D '{}' is not NAME=VALUE. Write, for example, -D M=8 or -D W=q6_k", printable(flag));
-    values_[parts[0]] = parts[1];
+    const std::string& first = values_.try_emplace(parts[0], parts[1]).first->second;
+    if (lower_case(first) != lower_case(parts[1]))
+      refuse("-D gives {} both {} and {}. Leave one out", parts[0], printable(first), printable(parts[1]));
   }
 }
 

@@ -8,8 +8,9 @@ namespace {
 
 class Evaluator {
  public:
-  Evaluator(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors)
-      : kernel_(kernel), dims_(dims), tensors_(tensors), values_(kernel.nodes.size()) {}
+  Evaluator(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors,
+            const Disturbance* disturbance)
+      : kernel_(kernel), dims_(dims), tensors_(tensors), disturbance_(disturbance), values_(kernel.nodes.size()) {}
 
   void run() {
     for (NodeId id = 0; id < std::ssize(kernel_.nodes); id++) {
@@ -17,7 +18,7 @@ class Evaluator {
       if (node.op == Op::kParameter || info(node.op).kind == OpInfo::kView) continue;
       reference::Call call{node, shape_of(id), {}};
       for (const NodeId operand : node.operands) call.in.push_back(operand == kAbsent ? nullptr : &read(operand));
-      values_[id] = compute(call);
+      values_[id] = disturbance_ ? compute_disturbed(call) : compute(call);
       views_.clear();
     }
     for (size_t i = 0; i < tensors_.size(); i++) {
@@ -56,7 +57,6 @@ class Evaluator {
     const TypeInfo& type = info(base.type);
     HostTensor& copy = views_.emplace_back(HostTensor{base.type, shape_of(id), {}});
     for (const int64_t index : blocks_of(id, type.block)) copy.bytes.append(base.bytes, index * type.bytes, type.bytes);
-    if (kernel_[kernel_.viewed(id)].is_literal()) copy = reference::convert(copy, DType::kF64);
     return copy;
   }
 
@@ -92,17 +92,31 @@ class Evaluator {
     }
   }
 
+  HostTensor compute_disturbed(reference::Call& call) {
+    if (disturbance_->takes_operand(call.node)) {
+      HostTensor& operand = views_.emplace_back(reference::convert(*call.in[0], DType::kF64));
+      disturbance_->apply(call.node, operand);
+      call.in[0] = &operand;
+      return compute(call);
+    }
+    HostTensor result = compute(call);
+    if (result.type == DType::kF64) disturbance_->apply(call.node, result);
+    return result;
+  }
+
   const OpKernel& kernel_;
   std::span<const int64_t> dims_;
   std::vector<HostTensor>& tensors_;
+  const Disturbance* disturbance_;
   std::vector<HostTensor> values_;
   std::deque<HostTensor> views_;  ///< Copies that live for one op.
 };
 
 }  // namespace
 
-void evaluate(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors) {
-  Evaluator(kernel, dims, tensors).run();
+void evaluate(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors,
+              const Disturbance* disturbance) {
+  Evaluator(kernel, dims, tensors, disturbance).run();
 }
 
 }  // namespace kgen

@@ -95,9 +95,7 @@ kgen_status kgen_device_memory(kgen_device device, uint64_t* free_bytes, uint64_
   return with_driver([&] {
     const std::shared_ptr<Device> d = Device::of(device);
     const Scope scope(*d);
-    size_t free = 0;
-    size_t total = 0;
-    d->check(d->driver.memory_info(&free, &total), "asking for the free memory");
+    const auto [free, total] = d->memory();
     if (free_bytes) *free_bytes = free;
     if (total_bytes) *total_bytes = total;
   });

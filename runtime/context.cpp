@@ -1,5 +1,8 @@
 #include "runtime/context.h"
 
+#include <algorithm>
+
+#include "support/files.h"
 #include "targets/targets.h"
 
 namespace kgen::rt {
@@ -29,6 +32,13 @@ void add_features(kgen_device_info& info) {
   // Earlier drivers have it, but not inside a graph, and any launch may be captured.
   info.dependent_launch =
       features.has(Feature::kDependentLaunch) && Version{info.cuda_major, info.cuda_minor} >= Version{12, 3};
+}
+
+/// What Linux can hand out without swapping.
+size_t available_host_bytes() {
+  const std::vector<std::string> words = split(read_file("/proc/meminfo", 1 << 20), " \n");
+  const auto key = std::ranges::find(words, "MemAvailable:");
+  return words.end() - key > 1 ? parse_integer(key[1]).value_or(0) << 10 : 0;
 }
 
 }  // namespace
@@ -70,7 +80,17 @@ void Context::read_info(int ordinal) {
   if (info_.shared_bytes_per_block == 0) attribute(info_.shared_bytes_per_block, cu::kSharedPerBlock);
   attribute(info_.shared_bytes_per_sm, cu::kSharedPerSm);
   attribute(info_.l2_bytes, cu::kL2Bytes);
+  attribute(integrated_, cu::kIntegrated);
   add_features(info_);
+}
+
+Context::Memory Context::memory() const {
+  Memory memory;
+  check(driver.memory_info(&memory.free, &memory.total), "asking for the free memory");
+  // An integrated card shares the host's memory. The driver counts the page cache as used, and a model that was just
+  // read fills it, but Linux gives those pages up on demand.
+  if (integrated_ != 0) memory.free = std::max(memory.free, std::min(available_host_bytes(), memory.total));
+  return memory;
 }
 
 std::string Context::describe() const {

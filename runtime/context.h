@@ -26,6 +26,13 @@ class Context {
   /// Such as "NVIDIA H100 (capability 9.0, CUDA 13.0 driver)".
   std::string describe() const;
 
+  struct Memory {
+    size_t free = 0;
+    size_t total = 0;
+  };
+  /// The context must be current.
+  Memory memory() const;
+
   /// Throws unless the result is success. `doing` completes "failed while ...".
   void check(cu::Result result, std::string_view doing, Fault fault = Fault::kLaunchFailed) const {
     if (result != cu::kSuccess) raise(result, doing, fault);
@@ -41,6 +48,7 @@ class Context {
   void read_info(int ordinal);
 
   int device_ = 0;
+  int integrated_ = 0;
   cu::Context native_ = nullptr;
   kgen_device_info info_{};
   mutable std::atomic<bool> lost_ = false;

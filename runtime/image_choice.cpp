@@ -63,9 +63,9 @@ std::string why_unfit(const Candidate& candidate, const Device& device) {
   return why_too_large(image.plan, device.info());
 }
 
-std::string try_loading(const Candidate& candidate, const std::shared_ptr<Device>& device, LoadedImage& loaded) {
+std::string try_loading(const Candidate& candidate, const std::shared_ptr<Device>& device, LoadedImage& loaded,
+                        Refusal& refusal) {
   const Image& image = *candidate.image;
-  Refusal refusal;
   loaded = {&image,
             candidate.description(),
             Module::load(device, candidate.cubin ? image.code->cubin : image.code->ptx, image.code->ptx, refusal),
@@ -81,10 +81,23 @@ std::string try_loading(const Candidate& candidate, const std::shared_ptr<Device
   return "";
 }
 
-std::string advice(const Device& device, const BundleData& bundle) {
+/// `answer` is the driver's, to the last image that ought to have loaded. Building the same again would not change it.
+std::string lead_of_advice(cu::Result answer) {
+  switch (answer) {
+    case cu::kInvalidPtx:
+      return "The PTX suits this card, so the fault lies with the kgen that wrote it. Report it if it remains after "
+             "you run, with the latest kgen";
+    case cu::kJitDisabled: return "Unset CUDA_DISABLE_PTX_JIT. Or, to build a cubin, run with ptxas installed";
+    case cu::kJitMissing:
+      return "Install the driver's libnvidia-ptxjitcompiler. Or, to build a cubin, run with ptxas installed";
+    default: return "To build one that works, run";
+  }
+}
+
+std::string advice(const Device& device, const BundleData& bundle, cu::Result answer) {
   for (const Target* target : candidates_for(device.capability()))
     if (target->kind == Target::kPlain && pair_for(*target, {Feature::kWarpSync}).ptx <= newest_ptx(device.cuda()))
-      return strf("To build one that works, run: kgen {} {} --target {} --min-driver {} -o kernels.kgb",
+      return strf("{}: kgen {} {} --target {} --min-driver {} -o kernels.kgb", lead_of_advice(answer),
                   bundle.recipe.ends_with(".gguf") || bundle.recipe.ends_with(".gguf'") ? "model" : "compile",
                   bundle.recipe.empty() ? "FILE" : bundle.recipe, target->name(), device.cuda().text());
   return strf("kgen needs a card of capability {} or later, and driver {} or later",
@@ -96,15 +109,16 @@ std::string advice(const Device& device, const BundleData& bundle) {
 LoadedImage load_best_image(const std::shared_ptr<Device>& device, const BundleData& bundle,
                             const BundledKernel& kernel) {
   std::string reasons;
+  Refusal refusal;
   for (const Candidate& candidate : candidates(kernel)) {
     LoadedImage loaded;
     std::string why = why_unfit(candidate, *device);
-    if (why.empty()) why = try_loading(candidate, device, loaded);
+    if (why.empty()) why = try_loading(candidate, device, loaded, refusal);
     if (why.empty()) return loaded;
     reasons += strf("  {}: {}\n", candidate.description(), why);
   }
   fail(Fault::kUnsupportedTarget, "no image of kernel '{}' loads on {}:\n{}{}", kernel.signature.name,
-       device->describe(), reasons, advice(*device, bundle));
+       device->describe(), reasons, advice(*device, bundle, refusal.code));
 }
 
 }  // namespace kgen::rt

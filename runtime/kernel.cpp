@@ -72,13 +72,16 @@ int64_t Kernel::extent_of(size_t parameter, std::span<int64_t> slots) const {
            signature.name);
   if (count == 0 || p.stride_count() == 0) return bytes_of(p.type, count);
 
-  for (size_t axis = 0; axis < p.stride_count(); axis++)
+  for (size_t axis = 0; axis < p.stride_count(); axis++) {
+    // No index ever meets the stride of an axis of size 1, and libraries put anything there.
+    if (axes[axis].second == 1) axes[axis].first = 0;
     if (axes[axis].first < 0 || saturating_product(axes[axis].first, axes[axis].second) > kMaxElements ||
         axes[axis].first % info(p.type).block != 0)
       refuse(
           "stride {} of '{}' is {}. It must be a multiple of {} that is not negative and keeps the tensor within 2^44 "
           "elements",
           axis, p.name, axes[axis].first, info(p.type).block);
+  }
   std::ranges::sort(axes);
   int64_t reach = 1;
   for (const auto& [stride, size] : axes) {

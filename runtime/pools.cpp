@@ -41,9 +41,9 @@ void NativeEvent::wait() const {
 MemoryPool::~MemoryPool() { trim(); }
 
 MemoryPool::Block MemoryPool::take(uint64_t bytes) {
-  // Sizes are exact to 16 bytes, so that the simulator and compute-sanitizer see an access past the end.
+  // Sizes are exact, so that the simulator and compute-sanitizer see an access past the end.
   constexpr uint64_t kLargest = uint64_t{1} << 60;
-  Block block{0, static_cast<uint64_t>(round_up(static_cast<int64_t>(std::clamp<uint64_t>(bytes, 1, kLargest)), 16))};
+  Block block{0, std::clamp<uint64_t>(bytes, 1, kLargest)};
   {
     const std::scoped_lock lock(mutex_);
     for (auto [spare, end] = spares_.equal_range(block.bytes); spare != end; ++spare) {
@@ -60,12 +60,11 @@ MemoryPool::Block MemoryPool::take(uint64_t bytes) {
     trim();
     result = context_.driver.allocate(&block.address, block.bytes);
   }
-  if (result != cu::kSuccess) {
-    size_t free = 0;
-    size_t total = 0;
-    context_.driver.memory_info(&free, &total);
-    context_.raise(result, strf("allocating {} bytes with {} of {} free", bytes, free, total), Fault::kLaunchFailed);
+  if (result == cu::kOutOfMemory) {
+    const auto [free, total] = context_.memory();
+    context_.check(result, strf("allocating {} bytes with {} of {} free", bytes, free, total));
   }
+  context_.check(result, "allocating memory");
   return block;
 }
 

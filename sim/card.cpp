@@ -54,14 +54,15 @@ void set_option(CardOptions& o, const std::string& key, const std::string& value
     o.sms = static_cast<int>(number_in(key, value, 1, 1024));
   } else if (key == "memory") {
     o.memory_mib = number_in(key, value, 1, 1 << 19);
-  } else if (key == "checks") {
-    o.checks = value != "off" && (value == "on" || number_in(key, value, 0, 1) == 1);
+  } else if (key == "checks" || key == "integrated") {
+    (key == "checks" ? o.checks : o.integrated) = value != "off" && (value == "on" || number_in(key, value, 0, 1) == 1);
   } else if (key == "seed" || key == "steps") {
     (key == "seed" ? o.seed : o.steps) = number_in(key, value, 0, INT64_MAX);
   } else if (key != "id") {
-    refuse("unknown option '{}'; {}", printable(key),
-           suggest(key, {"cuda", "sms", "memory", "checks", "seed", "steps", "id", "cubin", "ptx", "fail"},
-                   "the options are"));
+    refuse(
+        "unknown option '{}'; {}", printable(key),
+        suggest(key, {"cuda", "sms", "memory", "integrated", "checks", "seed", "steps", "id", "cubin", "ptx", "fail"},
+                "the options are"));
   }
 }
 
@@ -111,6 +112,7 @@ int Card::attribute(int which) const {
     case cu::kSharedPerSm: return limits_.shared_kib_per_sm << 10;
     case cu::kWarpLanes: return kWarpSize;
     case cu::kSmCount: return options.sms;
+    case cu::kIntegrated: return options.integrated;
     case cu::kL2Bytes: return 0;
     case cu::kCapabilityMajor: return options.capability.major;
     case cu::kCapabilityMinor: return options.capability.minor;

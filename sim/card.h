@@ -14,6 +14,7 @@ struct CardOptions {
   int sms = 4;
   uint64_t memory_mib = 16 << 10;
   bool checks = true;
+  bool integrated = false;
   uint64_t seed = 0;
   uint64_t steps = uint64_t{1} << 31;
   cu::Result cubin_answer = cu::kSuccess;

@@ -213,8 +213,13 @@ cu::Result cuCtxPopCurrent_v2(cu::Context* context) {
 }
 
 cu::Result cuMemGetInfo_v2(size_t* free, size_t* total) {
-  return call(__func__,
-              [&] { *total = current_card().memory.capacity(), *free = *total - current_card().memory.used(); });
+  return call(__func__, [&] {
+    const Card& card = current_card();
+    *total = card.memory.capacity();
+    *free = *total - card.memory.used();
+    // On an integrated card the host's page cache counts as used, though an allocation can take its place.
+    if (card.options.integrated) *free /= 8;
+  });
 }
 
 cu::Result cuMemAlloc_v2(cu::Pointer* address, size_t bytes) {

@@ -9,11 +9,16 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <csignal>
+#include <list>
+#include <utility>
 
 #include "support/error.h"
 
 namespace kgen {
 namespace {
+
+namespace fs = std::filesystem;
 
 class Descriptor {
  public:
@@ -24,6 +29,7 @@ class Descriptor {
     if (fd_ >= 0) close(fd_);
   }
   int get() const { return fd_; }
+  int release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_;
@@ -52,6 +58,61 @@ std::string unique_suffix() {
   return strf(".{}-{}-{:x}.tmp", getpid(), serial++, std::chrono::steady_clock::now().time_since_epoch().count());
 }
 
+/// Standard output, a pipe or a device, which cannot be replaced by renaming.
+bool is_stream(const std::string& path) {
+  std::error_code ignored;
+  return path == "-" || fs::is_other(path, ignored);
+}
+
+/// Renaming onto a symbolic link would replace the link, not its file.
+fs::path real_path(const std::string& path) {
+  std::error_code missing;
+  const fs::path real = fs::canonical(path, missing);
+  return missing ? fs::path(path) : real;
+}
+
+/// Puts off the signals that end a program, for as long as this thread has temporary files to rename or remove.
+class SignalsHeld {
+ public:
+  SignalsHeld() {
+    sigset_t held;
+    sigemptyset(&held);
+    for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&held, signal);
+    pthread_sigmask(SIG_BLOCK, &held, &before_);
+  }
+  SignalsHeld(const SignalsHeld&) = delete;
+  SignalsHeld& operator=(const SignalsHeld&) = delete;
+  ~SignalsHeld() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+/// The next version of a file, which lies beside it until it takes its place.
+class Replacement {
+ public:
+  explicit Replacement(const std::string& path)
+      : path_(path), real_(real_path(path)), temporary_(real_.parent_path() / (".kgen" + unique_suffix())) {}
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  ~Replacement() { unlink(temporary_.c_str()); }
+
+  void write(std::string_view bytes) const {
+    const Descriptor file(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    write_all(file.get(), bytes, path_);
+    if (struct stat old{}; stat(real_.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
+  }
+
+  void take_place() const {
+    if (rename(temporary_.c_str(), real_.c_str()) != 0) cannot_write(path_, errno);
+  }
+
+ private:
+  std::string path_;
+  fs::path real_;
+  fs::path temporary_;
+};
+
 }  // namespace
 
 std::string read_file(const std::string& path, size_t limit) {
@@ -70,37 +131,31 @@ std::string read_file(const std::string& path, size_t limit) {
          limit >> 20);
 }
 
-StagedFiles::~StagedFiles() {
-  for (const Entry& entry : entries_)
-    if (!entry.temporary.empty()) unlink(entry.temporary.c_str());
+void expect_writable(const std::string& path) {
+  if (path == "-") return;
+  if (access(path.c_str(), W_OK) != 0 && (errno != ENOENT || path.empty())) cannot_write(path, errno);
+  if (std::error_code ignored; fs::is_directory(path, ignored)) cannot_write(path, EISDIR);
+  const fs::path folder = real_path(path).parent_path() / ".";
+  if (!is_stream(path) && access(folder.c_str(), W_OK) != 0) cannot_write(path, errno);
 }
 
 void StagedFiles::add(const std::string& path, std::string_view bytes) {
-  struct stat status{};
-  const bool exists = path != "-" && stat(path.c_str(), &status) == 0;
-  if (exists && S_ISDIR(status.st_mode)) cannot_write(path, EISDIR);
-  if (exists && access(path.c_str(), W_OK) != 0) cannot_write(path, errno);
-  if (path == "-" || (exists && !S_ISREG(status.st_mode))) {
-    entries_.push_back({path, "", std::string(bytes)});
-    return;
-  }
-  // Renaming onto a symbolic link would replace the link, not its file.
-  const std::filesystem::path real = exists ? std::filesystem::canonical(path) : std::filesystem::path(path);
-  entries_.push_back({real, real.parent_path() / (".kgen" + unique_suffix()), ""});
-  const Descriptor file(open(entries_.back().temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  write_all(file.get(), bytes, path);
-  if (exists) fchmod(file.get(), status.st_mode & 0777);
+  expect_writable(path);
+  entries_.push_back({.path = path, .bytes = std::string(bytes)});
 }
 
 void StagedFiles::commit() {
+  // A stream may block for ever, so it is written while signals still end the program.
   for (const Entry& entry : entries_) {
-    if (!entry.temporary.empty()) continue;
+    if (!is_stream(entry.path)) continue;
     const Descriptor file(entry.path == "-" ? dup(STDOUT_FILENO) : open(entry.path.c_str(), O_WRONLY | O_CLOEXEC));
     write_all(file.get(), entry.bytes, entry.path == "-" ? "standard output" : entry.path);
   }
+  const SignalsHeld held;
+  std::list<Replacement> replacements;
   for (const Entry& entry : entries_)
-    if (!entry.temporary.empty() && rename(entry.temporary.c_str(), entry.path.c_str()) != 0)
-      cannot_write(entry.path, errno);
+    if (!is_stream(entry.path)) replacements.emplace_back(entry.path).write(entry.bytes);
+  for (const Replacement& replacement : replacements) replacement.take_place();
   entries_.clear();
 }
 
@@ -125,18 +180,15 @@ MappedFile::~MappedFile() {
   if (data_) munmap(data_, size_);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  const std::string base = environment("TMPDIR").empty() ? "/tmp" : environment("TMPDIR");
-  std::string pattern = base + "/kgen-XXXXXX";
-  if (!mkdtemp(pattern.data()))
-    refuse("cannot make a folder in '{}': {}. Set TMPDIR to a writable folder", base, system_message(errno));
-  path_ = pattern;
+MemoryFile::MemoryFile(std::string_view bytes) {
+  Descriptor file(memfd_create("kgen", MFD_CLOEXEC));
+  write_all(file.get(), bytes, "a file in memory");
+  descriptor_ = file.release();
 }
 
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
+MemoryFile::~MemoryFile() { close(descriptor_); }
+
+std::string MemoryFile::path() const { return strf("/proc/self/fd/{}", descriptor_); }
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);

@@ -12,14 +12,12 @@ namespace kgen {
 /// The file's bytes; "-" is standard input. More than `limit` bytes are refused.
 std::string read_file(const std::string& path, size_t limit);
 
-/// Files that replace their old versions together. Until `commit`, nothing at the final paths changes.
+/// Refuses a path that could not be written, so that a command finds out before its work. "-" is standard output.
+void expect_writable(const std::string& path);
+
+/// Files that replace their old versions together. Until `commit`, nothing on the disk changes.
 class StagedFiles {
  public:
-  StagedFiles() = default;
-  StagedFiles(const StagedFiles&) = delete;
-  StagedFiles& operator=(const StagedFiles&) = delete;
-  ~StagedFiles();
-
   /// "-" is standard output.
   void add(const std::string& path, std::string_view bytes);
   void commit();
@@ -27,8 +25,7 @@ class StagedFiles {
  private:
   struct Entry {
     std::string path;
-    std::string temporary;  ///< Empty for a stream or a device, which cannot be replaced by renaming.
-    std::string bytes;      ///< Held back for those.
+    std::string bytes;
   };
   std::vector<Entry> entries_;
 };
@@ -50,18 +47,20 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-/// A private folder that is removed with its contents.
-class TemporaryFolder {
+/// A file with no name in any folder, so that no signal can leave it behind.
+class MemoryFile {
  public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
+  explicit MemoryFile(std::string_view bytes = {});
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile();
 
-  std::string path(std::string_view name) const { return path_ / name; }
+  int descriptor() const { return descriptor_; }
+  /// It opens the file in this process, and in a child that inherits the descriptor.
+  std::string path() const;
 
  private:
-  std::filesystem::path path_;
+  int descriptor_;
 };
 
 /// The variable's value; empty where it is unset.

@@ -13,7 +13,7 @@
 
 namespace kgen {
 
-ProcessResult run_process(const std::vector<std::string>& command) {
+ProcessResult run_process(const std::vector<std::string>& command, const std::vector<int>& inherited) {
   std::vector<std::string> words = command;
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); i++) arguments[i] = words[i].data();
@@ -25,6 +25,7 @@ ProcessResult run_process(const std::vector<std::string>& command) {
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+  for (const int descriptor : inherited) posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
   pid_t child = 0;
   const int error = posix_spawnp(&child, words[0].c_str(), &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);

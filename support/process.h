@@ -11,7 +11,8 @@ struct ProcessResult {
   std::string output;  ///< Standard output and standard error together.
 };
 
-ProcessResult run_process(const std::vector<std::string>& command);
+/// The child has the `inherited` descriptors open, under the same numbers.
+ProcessResult run_process(const std::vector<std::string>& command, const std::vector<int>& inherited = {});
 
 /// The command as a user would type it into a shell.
 std::string shell_words(const std::vector<std::string>& command);

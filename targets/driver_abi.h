@@ -35,6 +35,7 @@ using GraphExec = struct GraphExecTag*;
   X(kJitMissing, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND)              \
   X(kPtxTooNew, 222, CUDA_ERROR_UNSUPPORTED_PTX_VERSION)              \
   X(kJitDisabled, 223, CUDA_ERROR_JIT_COMPILATION_DISABLED)           \
+  X(kContained, 226, CUDA_ERROR_CONTAINED)                            \
   X(kInvalidHandle, 400, CUDA_ERROR_INVALID_HANDLE)                   \
   X(kIllegalState, 401, CUDA_ERROR_ILLEGAL_STATE)                     \
   X(kNotFound, 500, CUDA_ERROR_NOT_FOUND)                             \
@@ -47,9 +48,11 @@ using GraphExec = struct GraphExecTag*;
   X(kIllegalInstruction, 715, CUDA_ERROR_ILLEGAL_INSTRUCTION)         \
   X(kMisaligned, 716, CUDA_ERROR_MISALIGNED_ADDRESS)                  \
   X(kLaunchFailed, 719, CUDA_ERROR_LAUNCH_FAILED)                     \
+  X(kTensorMemoryLeak, 721, CUDA_ERROR_TENSOR_MEMORY_LEAK)            \
   X(kNotSupported, 801, CUDA_ERROR_NOT_SUPPORTED)                     \
   X(kDriverMismatch, 803, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)          \
   X(kCompatMismatch, 804, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE)  \
+  X(kClientTerminated, 810, CUDA_ERROR_MPS_CLIENT_TERMINATED)         \
   X(kCaptureUnsupported, 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)  \
   X(kCaptureInvalidated, 901, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)  \
   X(kCaptureUnmatched, 903, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED)      \
@@ -58,6 +61,7 @@ using GraphExec = struct GraphExecTag*;
   X(kCaptureImplicit, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)        \
   X(kCapturedEvent, 907, CUDA_ERROR_CAPTURED_EVENT)                   \
   X(kCaptureWrongThread, 908, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD) \
+  X(kExternalDevice, 911, CUDA_ERROR_EXTERNAL_DEVICE)                 \
   X(kUnknown, 999, CUDA_ERROR_UNKNOWN)
 
 #define KGEN_DRIVER_CONSTANTS(X)                                                     \
@@ -67,6 +71,7 @@ using GraphExec = struct GraphExecTag*;
   X(kSharedPerBlock, 8, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)             \
   X(kWarpLanes, 10, CU_DEVICE_ATTRIBUTE_WARP_SIZE)                                   \
   X(kSmCount, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                          \
+  X(kIntegrated, 18, CU_DEVICE_ATTRIBUTE_INTEGRATED)                                 \
   X(kL2Bytes, 38, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)                                 \
   X(kCapabilityMajor, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)              \
   X(kCapabilityMinor, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)              \
@@ -98,8 +103,17 @@ KGEN_DRIVER_CONSTANTS(KGEN_DEFINE_CONSTANT)
 
 /// After one of these the context is gone, and every later call fails.
 constexpr bool is_sticky(Result r) {
-  return r == kIllegalAddress || r == kTimeout || r == kAssert || r == kEccFailure ||
-         (r >= kStackError && r <= kLaunchFailed);
+  switch (r) {
+    case kEccFailure:
+    case kContained:
+    case kIllegalAddress:
+    case kTimeout:
+    case kAssert:
+    case kTensorMemoryLeak:
+    case kClientTerminated:
+    case kExternalDevice: return true;
+    default: return r >= kStackError && r <= kLaunchFailed;
+  }
 }
 
 struct LaunchAttribute {

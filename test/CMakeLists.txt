@@ -3,7 +3,8 @@ if(NOT TARGET GTest::gmock_main)
   message(FATAL_ERROR "The tests need GoogleTest. On Debian or Ubuntu: apt-get install libgmock-dev. Or set KGEN_BUILD_TESTS=OFF.")
 endif()
 
-add_library(kgen_test_common STATIC common/tool.cpp)
+add_library(kgen_test_common STATIC common/tool.cpp common/random_program.cpp)
+target_compile_options(kgen_test_common PRIVATE -O0)
 target_link_libraries(kgen_test_common PUBLIC kgen_runtime_static GTest::gmock_main)
 target_compile_definitions(kgen_test_common PRIVATE KGEN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

@@ -82,6 +82,10 @@ class Parameter(NamedTuple):
         if strides and not any(strides) and max(shape) > 1 and min(shape) > 0:
             raise Error(f"'{self.name}' repeats one element. Make it contiguous")
         if kind.block > 1:
+            # The strides of an axis of size 1 and of an empty tensor mean nothing, and PyTorch exports them as 1.
+            for axis in range(len(strides) - 1):
+                if shape[axis] == 1 or 0 in shape:
+                    strides[axis] = kind.size
             if not shape or any(n % kind.size for n in [shape[-1], *strides[:-1]]):
                 raise Error(
                     f"'{self.name}' has shape {shape}. Give it rows of whole {kind.name} blocks of {kind.size} bytes"

@@ -2,6 +2,17 @@
 
 namespace kgen::test {
 
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "kgen-test-XXXXXX";
+  if (!mkdtemp(pattern.data())) refuse("cannot make '{}': {}", pattern, system_message(errno));
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 ProcessResult run_kgen(std::vector<std::string> arguments) {
   const std::string named = environment("KGEN_EXECUTABLE");
   arguments.insert(

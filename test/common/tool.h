@@ -11,6 +11,20 @@
 
 namespace kgen::test {
 
+/// A private folder that is removed with its contents.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string path(std::string_view name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// Runs $KGEN_EXECUTABLE, else the `kgen` beside this program.
 ProcessResult run_kgen(std::vector<std::string> arguments);
 

@@ -1,12 +1,12 @@
-// A device's results against the reference's.
+// One tensor against another.
 #pragma once
 
-#include "tools/harness/inputs.h"
+#include "formats/tensor.h"
 
 namespace kgen {
 
-/// For each parameter, the normalised squared error that the kernel's types and precisions allow; 0 for integers.
-std::vector<double> tolerances(const OpKernel& kernel);
+/// No tolerance goes past this, since a result of zeros has an error of 1.
+constexpr double kLoosestTolerance = 0.25;
 
 struct Comparison {
   std::string name;
@@ -16,17 +16,18 @@ struct Comparison {
   std::vector<int64_t> worst_at;
   double worst_got = 0;
   double worst_wanted = 0;
+  double worst = 0;  ///< By how much.
   bool passed = true;
+  /// False where zeros would have done as well. That passes only if zeros are the answer.
+  bool conclusive = true;
 
+  /// Sets `passed`. One bad element among many hardly moves the sum, so the worst one has a bound of its own.
+  void judge(double allowed_error, double allowed_worst = 0);
   std::string text() const;
 };
 
-/// One bad element among many hardly moves the sum, so the worst one has a bound of its own.
-Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& wanted, double tolerance);
-
-/// One comparison for each tensor that the kernel writes.
-std::vector<Comparison> compare(const OpKernel& kernel, const CallData& got, const CallData& wanted);
-
-CallData run_reference(const OpKernel& kernel, CallData data);
+/// `before` is what a cache held before the call. The error is then relative to the elements that the call changes.
+Comparison compare(const std::string& name, const HostTensor& got, const HostTensor& wanted, double tolerance,
+                   const HostTensor* before = nullptr);
 
 }  // namespace kgen

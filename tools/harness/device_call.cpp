@@ -5,9 +5,53 @@
 namespace kgen {
 namespace {
 
-/// As wide as an allocation's alignment, so that timings are those of a plain buffer.
-constexpr uint64_t kGuardBytes = 256;
-constexpr uint8_t kPoison = 0xff;
+/// As wide as an allocation's alignment, so that a tensor is aligned as in a plain buffer.
+constexpr int64_t kGuardBytes = 256;
+constexpr char kPoison = '\xff';
+
+/// Where a tensor's rows lie in its buffer.
+class Placement {
+ public:
+  Placement(const Parameter& parameter, const HostTensor& host, const Layout& layout, int64_t guard)
+      : strides(layout.strides_of(parameter, host.shape)), guard(guard), row_bytes_(std::ssize(host.bytes)) {
+    if (parameter.stride_count() == 0 || host.bytes.empty()) return;
+    row_bytes_ = bytes_of(host.type, host.shape.back());
+    for (size_t axis = 0; axis < parameter.stride_count(); axis++) {
+      std::vector<int64_t> inner;
+      for (const int64_t outer : offsets_)
+        for (int64_t i = 0; i < host.shape[axis]; i++) inner.push_back(outer + bytes_of(host.type, i * strides[axis]));
+      offsets_ = std::move(inner);
+    }
+  }
+
+  int64_t buffer_bytes() const { return std::max<int64_t>(offsets_.back() + row_bytes_ + 2 * guard, 1); }
+
+  std::string spread(const std::string& dense) const {
+    std::string buffer(buffer_bytes(), kPoison);
+    for (size_t row = 0; row < offsets_.size(); row++)
+      dense.copy(&buffer[guard + offsets_[row]], row_bytes_, row * row_bytes_);
+    return buffer;
+  }
+
+  std::string gather(const std::string& buffer) const {
+    std::string dense;
+    for (const int64_t offset : offsets_) dense.append(buffer, guard + offset, row_bytes_);
+    return dense;
+  }
+
+  std::vector<int64_t> strides;
+  int64_t guard;
+
+ private:
+  int64_t row_bytes_;
+  std::vector<int64_t> offsets_ = {0};
+};
+
+bool is_simulated(kgen_device device) {
+  kgen_device_info card;
+  check(kgen_device_describe(device, &card));
+  return card.simulated != 0;
+}
 
 }  // namespace
 
@@ -19,47 +63,44 @@ kgen_argument argument_for(const Parameter& parameter, const HostTensor& host, k
   return scalar(type, value);
 }
 
-DeviceCall::DeviceCall(kgen_device device, const Kernel& kernel, const Signature& signature, const CallData& data)
-    : kernel_(kernel),
-      signature_(signature),
-      dims_(data.dims),
-      buffers_(data.tensors.size()),
-      workspace_(device, std::max<uint64_t>(kernel.workspace_bytes(dims_), 1)) {
-  workspace_.fill(kPoison);
-  for (size_t i = 0; i < data.tensors.size(); i++) {
-    const HostTensor& host = data.tensors[i];
-    buffers_[i] = Buffer(device, host.bytes.size() + 2 * kGuardBytes);
-    buffers_[i].fill(kPoison);
-    if (signature.parameters[i].role != Parameter::kOutput)
-      buffers_[i].write(host.bytes.data(), host.bytes.size(), nullptr, kGuardBytes);
-    arguments_.push_back(argument_for(signature.parameters[i], host, buffers_[i], kGuardBytes));
-  }
-  check(kgen_device_synchronize(device));
-}
-
-void DeviceCall::launch(kgen_stream stream, const std::vector<kgen_argument>& arguments) const {
-  kernel_.launch(stream, arguments,
-                 {.workspace = workspace_.pointer(), .workspace_bytes = workspace_.size(), .dims = dims_.data()});
-}
-
-void DeviceCall::download(CallData& data) const {
-  for (size_t i = 0; i < buffers_.size(); i++) {
-    const Parameter& p = signature_.parameters[i];
-    if (!p.written()) continue;
-    std::string bytes(buffers_[i].size(), '\0');
-    buffers_[i].read(bytes.data(), bytes.size());
-    const std::string guards = bytes.substr(0, kGuardBytes) + bytes.substr(bytes.size() - kGuardBytes);
-    if (guards.find_first_not_of(static_cast<char>(kPoison)) != std::string::npos)
-      refuse("kernel '{}' wrote outside '{}'. Check its indices against the tensor's size", signature_.name, p.name);
-    data.tensors[i].bytes = bytes.substr(kGuardBytes, bytes.size() - 2 * kGuardBytes);
-  }
-}
-
 CallData run_on_device(kgen_device device, const Kernel& kernel, const Signature& signature, CallData data) {
-  const DeviceCall call(device, kernel, signature, data);
-  call.launch();
+  const int64_t guard = is_simulated(device) ? 0 : kGuardBytes;
+  std::vector<Placement> placements;
+  std::vector<Buffer> buffers(data.tensors.size());
+  std::vector<kgen_argument> arguments;
+  const auto buffer_of = [&](size_t i) -> const Buffer& {
+    return buffers[data.layout.aliases.contains(i) ? data.layout.aliases.at(i) : i];
+  };
+  for (size_t i = 0; i < data.tensors.size(); i++) {
+    const Parameter& p = signature.parameters[i];
+    const Placement& placement = placements.emplace_back(p, data.tensors[i], data.layout, guard);
+    buffers[i] = Buffer(device, placement.buffer_bytes());
+    if (p.role == Parameter::kOutput) {
+      buffers[i].fill(kPoison);
+    } else {
+      buffers[i].write(placement.spread(data.tensors[i].bytes).data(), buffers[i].size());
+    }
+    kgen_argument& argument = arguments.emplace_back(argument_for(p, data.tensors[i], buffer_of(i), guard));
+    if (p.strided) std::ranges::copy(placement.strides, argument.strides);
+  }
+  const Buffer workspace(device, std::max<uint64_t>(kernel.workspace_bytes(data.dims), 1));
+  workspace.fill(kPoison);
   check(kgen_device_synchronize(device));
-  call.download(data);
+
+  kernel.launch(nullptr, arguments,
+                {.workspace = workspace.pointer(), .workspace_bytes = workspace.size(), .dims = data.dims.data()});
+  check(kgen_device_synchronize(device));
+
+  for (size_t i = 0; i < buffers.size(); i++) {
+    const Parameter& p = signature.parameters[i];
+    if (!p.written()) continue;
+    std::string bytes(buffer_of(i).size(), '\0');
+    buffer_of(i).read(bytes.data(), bytes.size());
+    data.tensors[i].bytes = placements[i].gather(bytes);
+    if (placements[i].spread(data.tensors[i].bytes) != bytes)
+      refuse("kernel '{}' wrote outside '{}', which has {} bytes. Check its indices against that size", signature.name,
+             p.name, data.tensors[i].bytes.size());
+  }
   return data;
 }
 

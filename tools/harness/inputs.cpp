@@ -135,6 +135,18 @@ class Generator {
 
 }  // namespace
 
+std::vector<int64_t> Layout::strides_of(const Parameter& parameter, std::span<const int64_t> shape) const {
+  constexpr int64_t kVector = 8;
+  const bool gaps = parameter.strided && strides != kDense;
+  const int64_t block = info(parameter.type).block;
+  std::vector<int64_t> result(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    const int64_t dense = saturating_product(result[axis], shape[axis]);
+    result[axis - 1] = gaps ? round_up(dense + 1, std::max(block, kVector)) + (strides == kOdd ? block : 0) : dense;
+  }
+  return result;
+}
+
 void choose_dims(const Signature& signature, std::span<int64_t> dims) {
   constexpr int64_t kUsual = 5;
   std::vector<bool> open(dims.size());

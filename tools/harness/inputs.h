@@ -8,10 +8,23 @@
 
 namespace kgen {
 
+/// How a call's tensors lie on the device. It changes which variants run, and never the result.
+struct Layout {
+  /// Of `strided` parameters. The last two leave a gap after each row.
+  enum Strides : uint8_t { kDense, kAligned, kOdd };
+
+  Strides strides = kDense;
+  std::map<size_t, size_t> aliases;  ///< For an output: the input whose buffer it is.
+
+  /// In elements, for every axis.
+  std::vector<int64_t> strides_of(const Parameter& parameter, std::span<const int64_t> shape) const;
+};
+
 /// The values of one call.
 struct CallData {
   std::vector<int64_t> dims;
   std::vector<HostTensor> tensors;  ///< One for each parameter.
+  Layout layout;
 };
 
 /// Gives each dimension that is still -1 a small value that the signature allows.

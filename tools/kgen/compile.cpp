@@ -6,20 +6,13 @@
 #include "support/files.h"
 #include "support/parallel.h"
 #include "tools/kgen/c_library.h"
+#include "tools/kgen/depfile.h"
 #include "tools/kgen/source_flags.h"
 
 namespace kgen {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// As Make and Ninja read a file's name.
-std::string escape_for_make(const std::string& path) {
-  std::string text;
-  for (const char c : fs::absolute(path).lexically_normal().string())
-    text += (c == ' ' || c == '#' ? "\\" : c == '$' ? "$" : "") + std::string(1, c);
-  return text;
-}
 
 class Compile : public Command {
  public:
@@ -48,6 +41,9 @@ class Compile : public Command {
         targets_.empty() ? std::vector<const Target*>() : resolve_targets(join(targets_), device_);
     program_ = source_.read(files_);
     if (!source_.tuning.empty()) program_.files.push_back(source_.tuning);
+    expect_output(output_);
+    if (!depfile_.empty()) stage(depfile_, depfile_text(output_, program_.files));
+    warn_of_idle_flags(targets);
     if (emit_ == "bundle" || emit_ == "c") {
       write_whole(targets);
     } else if (emit_ == "ir") {
@@ -58,8 +54,6 @@ class Compile : public Command {
     } else {
       write_each(targets);
     }
-    if (!depfile_.empty())
-      stage(depfile_, strf("{}: {}\n", escape_for_make(output_), join(program_.files, " \\\n  ", escape_for_make)));
     staged_.commit();
     return kDone;
   }
@@ -75,6 +69,9 @@ class Compile : public Command {
       throw Exit{kBadUsage, "--target is missing. Name one such as sm_90, or all, or native"};
     if (output_ == "-" && (emit_ == "c" || ((emit_ == "bundle" || emit_ == "cubin") && isatty(STDOUT_FILENO) != 0)))
       throw Exit{kBadUsage, strf("--emit {} needs a file. Name one with -o", emit_)};
+    if (emit_ == "c" && fs::path(output_).extension() == ".h")
+      throw Exit{kBadUsage, "-o names the C file, and the header goes beside it. End it in .c"};
+    if (output_ == "-" && !depfile_.empty()) warn("--depfile names no output for Make to build. Give one with -o");
   }
 
   void expect_no_cuda() const {
@@ -84,10 +81,23 @@ class Compile : public Command {
           emit_, program_.cuda[0].path);
   }
 
-  void stage(const std::string& path, std::string_view bytes) {
+  void warn_of_idle_flags(const std::vector<const Target*>& targets) const {
+    const bool whole = emit_ == "bundle" || emit_ == "c";
+    if (!name_.empty() && emit_ != "c") warn("--name has no effect, since it is for --emit c");
+    if (no_cubin_ && emit_ == "cubin") warn("--no-cubin has no effect, since it is for a bundle or a C library");
+    if (emit_ == "ir") source_.warn_of_choices("with --emit ir, which comes before any target or schedule");
+    if (emit_ != "ir") warn_of_idle_choices(program_, whole ? bundle_targets(targets, build_) : targets, build_);
+  }
+
+  void expect_output(const std::string& path) const {
     std::error_code ignored;
     for (const std::string& input : program_.files)
       if (fs::equivalent(input, path, ignored)) refuse("the output '{}' is also an input. Choose another name", path);
+    expect_writable(path);
+  }
+
+  void stage(const std::string& path, std::string_view bytes) {
+    expect_output(path);
     staged_.add(path, bytes);
   }
 
@@ -101,8 +111,6 @@ class Compile : public Command {
     std::string name = fs::path(output_).stem();
     std::ranges::replace(name, '-', '_');
     const CLibrary library = write_c_library(name_.empty() ? name : name_, bundle);
-    if (fs::path(output_).extension() == ".h")
-      throw Exit{kBadUsage, "-o names the C file, and the header goes beside it. End it in .c"};
     stage(fs::path(output_).replace_extension(".h"), library.header);
     stage(output_, library.source);
   }
@@ -129,8 +137,8 @@ class Compile : public Command {
     const Lowered lowered = lower(program_, target, build_);
     if (emit_ == "thread-ir")
       return join(lowered.kernels, "\n", [](const ThreadKernel& kernel) { return print(kernel); });
-    if (emit_ == "llvm") return optimise_llvm(emit_llvm(lowered.kernels), lowered.pair);
-    std::string ptx = emit_ptx(emit_llvm(lowered.kernels), lowered.pair);
+    if (emit_ == "llvm") return emit_llvm(lowered.kernels, lowered.pair);
+    std::string ptx = emit_ptx(lowered.kernels, lowered.pair);
     if (emit_ == "ptx") return ptx;
     const AssemblerChoice choice = find_assembler(lowered.pair, build_.options.ptx);
     if (!choice.assembler) refuse("cannot make a cubin for {}: {}", target.name(), choice.why_none);

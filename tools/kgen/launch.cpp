@@ -22,6 +22,7 @@ class LaunchCommand : public RunCommand {
 
   ExitStatus run() override {
     if (outputs_.empty()) throw Exit{kBadUsage, "nothing would be kept. Name an output, as in --out y=y.npy"};
+    for (const std::string& text : outputs_) expect_writable(split_assignment("--out", text).second);
     if (!grid_.empty() || !block_.empty()) add_launch_shape();
     prepare(true);
     const std::vector<Subject> all = subjects();

@@ -30,15 +30,18 @@ class ModelCommand : public Command {
     if (std::filesystem::equivalent(path_, output_, ignored))
       refuse("the output '{}' is the model itself. Choose another name", output_);
     const Model model(path_);
-    StagedFiles().add(output_, "");  // An unwritable file is found before the work.
+    expect_writable(output_);
     if (emit_ == "ir") {
+      source_.warn_of_choices("with --emit ir, which comes before any target or schedule");
       write_file(output_, model_source(model));
       return kDone;
     }
     Build build = source_.build();
     build.cubins = !no_cubin_;
-    write_file(output_,
-               write_bundle(compile_portable(model_program(model), resolve_targets(join(targets_), device_), build)));
+    const Program program = model_program(model);
+    const std::vector<const Target*> targets = resolve_targets(join(targets_), device_);
+    warn_of_idle_choices(program, bundle_targets(targets, build), build);
+    write_file(output_, write_bundle(compile_portable(program, targets, build)));
     return kDone;
   }
 

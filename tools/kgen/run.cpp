@@ -42,7 +42,7 @@ class Run : public Command {
     }
     if (!device_.empty()) arguments.push_back("--device=" + device_);
     const Device device = open_device(device_);
-    std::optional<TemporaryFolder> spare;
+    std::optional<MemoryFile> spare;
     if (!has({"--kernels"})) arguments.push_back("--kernels=" + bundle_for(model, device, spare));
     arguments.insert(arguments.end(), rest_.begin(), rest_.end());
     return static_cast<ExitStatus>(run_inference("kgen", arguments));
@@ -50,14 +50,14 @@ class Run : public Command {
 
  private:
   /// Each kernel is cached, so after the first time this only puts them together.
-  static std::string bundle_for(const Model& model, const Device& device, std::optional<TemporaryFolder>& spare) {
+  static std::string bundle_for(const Model& model, const Device& device, std::optional<MemoryFile>& spare) {
     const std::string bytes =
         write_bundle(compile_for(device, native_target(device), model_program(model), SourceFlags().build()), 1);
     std::string path = cached_bundle_path(model, device.info().capability_major, device.info().capability_minor);
     try {
       write_file(path, bytes);
     } catch (const Error&) {
-      write_file(path = spare.emplace().path("model.kgb"), bytes);
+      path = spare.emplace(bytes).path();
     }
     return path;
   }

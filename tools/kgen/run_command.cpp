@@ -71,6 +71,8 @@ void RunCommand::prepare(bool may_simulate) {
   if (is_bundle) {
     if (!source_.defines.empty())
       refuse("'{}' is compiled already, so -D cannot change it. Bind dimensions with --dim", file_);
+    source_.warn_of_choices("on a bundle, which is compiled already");
+    if (!target_name_.empty()) warn("--target has no effect on a bundle: the device takes its best image");
     data_ = read_bundle(bytes = read_file(file_, kMaxBundleBytes), file_);
   } else {
     program_ = source_.read({file_});
@@ -87,6 +89,7 @@ void RunCommand::prepare(bool may_simulate) {
   if (!is_bundle) {
     target_ = target_name_.empty() || lower_case(target_name_) == "native" ? &native_target(device())
                                                                            : &parse_target(target_name_);
+    warn_of_idle_choices(program_, {target_}, build);
     data_ = compile_for(device(), *target_, program_, build);
     bytes = write_bundle(data_, 1);
   }
@@ -132,7 +135,7 @@ std::vector<RunCommand::Subject> RunCommand::subjects() const {
   for (size_t i = 0; i < data_.kernels.size(); i++) {
     const Signature& signature = data_.kernels[i].signature;
     all.push_back({signature, i < program_.kernels.size() ? std::get_if<OpKernel>(&program_.kernels[i]) : nullptr,
-                   Kernel(*bundle_, device(), signature.name)});
+                   data_.kernels[i].images.at(0).plan, Kernel(*bundle_, device(), signature.name)});
   }
   return all;
 }

@@ -12,6 +12,7 @@ class RunCommand : public Command {
   struct Subject {
     const Signature& signature;
     const OpKernel* ops;  ///< Null unless it is in the op language.
+    const Plan& plan;     ///< Of its first image, which for source is the only one.
     Kernel kernel;
   };
 

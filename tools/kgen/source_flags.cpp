@@ -26,6 +26,21 @@ Build SourceFlags::build() const {
   return result;
 }
 
+void SourceFlags::warn_of_choices(std::string_view where) const {
+  const std::map<std::string_view, bool> given = {{"--ptx-version", !ptx_version.empty()},
+                                                  {"--min-driver", !min_driver.empty()},
+                                                  {"--schedule", !schedule.empty()},
+                                                  {"--tuning", !tuning.empty()}};
+  for (const auto& [flag, is_given] : given)
+    if (is_given) warn(strf("{} has no effect {}", flag, where));
+}
+
+Program SourceFlags::read(const std::vector<std::string>& paths) const {
+  Program program = Program::read(paths, defines, include_folders);
+  if (!include_folders.empty() && program.cuda.empty()) warn("-I has no effect, since no source is a .cu file");
+  return program;
+}
+
 void declare_device(Flags& flags, std::string& device) {
   flags.text("--device", device, "DEVICE",
              "cuda[:N], or sim[:sm_86,cuda=11.8,...]; the default is $KGEN_DEVICE, else cuda");
@@ -51,14 +66,18 @@ BundleData compile_for(const Device& device, const Target& target, const Program
   return compile_bundle(program, std::array{&target}, build);
 }
 
-BundleData compile_portable(const Program& program, const std::vector<const Target*>& targets, Build build) {
-  build.options.for_any_card = true;
+std::vector<const Target*> bundle_targets(const std::vector<const Target*>& targets, const Build& build) {
   std::vector<const Target*> all = with_exact_variants(targets);
   // A variant that nobody asked for must not turn a pinned version into an error.
   const std::optional<Version> pinned = build.options.ptx.pinned;
   std::erase_if(all,
                 [&](const Target* t) { return pinned && t->ptx > *pinned && std::ranges::count(targets, t) == 0; });
-  return compile_bundle(program, all, build);
+  return all;
+}
+
+BundleData compile_portable(const Program& program, const std::vector<const Target*>& targets, Build build) {
+  build.options.for_any_card = true;
+  return compile_bundle(program, bundle_targets(targets, build), build);
 }
 
 std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device) {

@@ -3,7 +3,7 @@
 
 #include <kgen.hpp>
 
-#include "compiler/pipeline.h"
+#include "compiler/idle_choices.h"
 #include "tools/kgen/commands.h"
 
 namespace kgen {
@@ -15,8 +15,10 @@ struct SourceFlags {
   void declare(Flags& flags);
   /// Those that do not concern the sources' text.
   void declare_choices(Flags& flags);
-  Program read(const std::vector<std::string>& paths) const { return Program::read(paths, defines, include_folders); }
+  Program read(const std::vector<std::string>& paths) const;
   Build build() const;
+  /// For a use that compiles nothing: says of each of those flags that is given that it has no effect `where`.
+  void warn_of_choices(std::string_view where) const;
 };
 
 void declare_device(Flags& flags, std::string& device);
@@ -26,7 +28,9 @@ Device open_device(const std::string& name);
 const Target& native_target(const Device& device);
 /// A bundle that will run on this device alone: within what its driver takes, and with no warning where PTX will do.
 BundleData compile_for(const Device& device, const Target& target, const Program& program, Build build);
-/// A bundle for other machines: sm_90 brings sm_90a, and plain PTX also suits later cards.
+/// The targets of a bundle for other machines, in which sm_90 brings sm_90a.
+std::vector<const Target*> bundle_targets(const std::vector<const Target*>& targets, const Build& build);
+/// A bundle for those, whose plain PTX also suits later cards.
 BundleData compile_portable(const Program& program, const std::vector<const Target*>& targets, Build build);
 /// A list in which `native` stands for the device's target.
 std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device);

@@ -1,8 +1,8 @@
 // kgen tune
 #include "support/files.h"
 #include "support/parallel.h"
-#include "tools/harness/compare.h"
 #include "tools/harness/timing.h"
+#include "tools/harness/verdict.h"
 #include "tools/kgen/run_command.h"
 
 namespace kgen {
@@ -33,7 +33,7 @@ class Tune : public RunCommand {
     if (output_.empty()) throw Exit{kBadUsage, "the tuning file has no name. Give one with -o"};
     std::error_code ignored;
     Tuning tuning = std::filesystem::is_regular_file(output_, ignored) ? Tuning::read(output_) : Tuning();
-    StagedFiles().add(output_, "");  // An unwritable file is found before the search.
+    expect_writable(output_);
     prepare(false);
     Json kernels = Json::array();
     for (const Subject& s : subjects()) {
@@ -113,7 +113,7 @@ class Tune : public RunCommand {
       });
       for (size_t i = 0; i < list.size(); i++) {
         const Kernel kernel(*bundles[i], device(), s.signature.name);
-        expect_agreement(s, run_on_device(device(), kernel, s.signature, inputs), wanted, list[i]);
+        expect_agreement(s, inputs, run_on_device(device(), kernel, s.signature, inputs), wanted, list[i]);
         tried.push_back({list[i], benchmark.microseconds(kernel)});
         show_progress(strf("tuning {}, round {}:", s.signature.name, round + 1), i + 1, list.size());
       }
@@ -121,15 +121,18 @@ class Tune : public RunCommand {
     return tried;
   }
 
-  static void expect_agreement(const Subject& s, const CallData& got, const CallData& wanted, const Choices& choices) {
-    const std::vector<double> limits = tolerances(*s.ops);
-    for (size_t i = 0; i < limits.size(); i++) {
-      const Parameter& p = s.signature.parameters[i];
-      if (!p.written() || got.tensors[i].bytes == wanted.tensors[i].bytes) continue;
-      const Comparison c = compare(p.name, got.tensors[i], wanted.tensors[i], limits[i] * kToleranceFactor);
-      if (!c.passed)
-        bug(strf("kernel '{}' gives another result with {} ({})", s.signature.name, choices.text(), c.text()));
-    }
+  /// The reference is slow, so it is asked only where two candidates disagree, as they may over a near tie.
+  static void expect_agreement(const Subject& s, const CallData& inputs, const CallData& got, const CallData& first,
+                               const Choices& choices) {
+    const std::vector<Tolerance> limits = tolerances(*s.ops);
+    bool agree = true;
+    for (size_t i = 0; i < limits.size(); i++)
+      agree &= got.tensors[i].bytes == first.tensors[i].bytes ||
+               compare("", got.tensors[i], first.tensors[i], limits[i].error * kToleranceFactor).passed;
+    if (agree) return;
+    for (const Comparison& c : judge(*s.ops, inputs, run_reference(*s.ops, inputs), got))
+      if (c.conclusive && !c.passed)
+        bug(strf("kernel '{}' gives a wrong result with {} ({})", s.signature.name, choices.text(), c.text()));
   }
 
   std::string output_;

@@ -169,19 +169,9 @@ TEST(CallRules, AResidualMayBeItsOwnOutput) {
   const Subject subject(
       "kernel k(x: f32[M, 256], const w: f32[256, 256]) -> (y: f32[M, 256]) { y = x + linear(x, w) }");
   for (const int rows : {1, 20}) {
-    const CallData call = subject.seeded({{"M", rows}});
-    for (const Subject::Place& place : subject.places()) {
-      const Kernel kernel(place.bundle, place.device, "k");
-      const DeviceCall device_call(place.device, kernel, subject.kernel().signature, call);
-      std::vector<kgen_argument> arguments = device_call.arguments();
-      check(kgen_buffer_copy(arguments[2].buffer, arguments[2].value.u64, arguments[0].buffer, arguments[0].value.u64,
-                             call.tensors[0].bytes.size(), nullptr));
-      arguments[0] = arguments[2];
-      device_call.launch(nullptr, arguments);
-      CallData got = call;
-      device_call.download(got);
-      EXPECT_TRUE(compare(subject.kernel(), got, run_reference(subject.kernel(), call))[0].passed) << place.name;
-    }
+    CallData call = subject.seeded({{"M", rows}});
+    call.layout.aliases = {{2, 0}};
+    subject.expect_matches(call);
   }
 }
 

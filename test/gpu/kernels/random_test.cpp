@@ -1,92 +1,85 @@
-// Seeded random kernels and shapes, which fuse in ways that nobody thought of.
+// Random programs against the reference. docs/testing.md says how to run more of them.
 #include <random>
 
+#include "test/common/random_program.h"
 #include "test/gpu/kernels/subject.h"
 
 namespace kgen::test {
 namespace {
 
-class RandomKernel {
- public:
-  explicit RandomKernel(int seed) : random_(seed) {}
+constexpr std::array kFamilies = {"sm_61", "sm_75", "sm_86", "sm_90a", "sm_120"};
+constexpr int kUsualPrograms = 16;
 
-  std::string source(const std::string& name) {
-    input(pick<int>({1, 7, 24, 96, 256, 512}));
-    for (size_t steps = 2 + random_() % 7; steps > 0; steps--) step();
-    const Named last = values_.back();
-    const Named other = pick(values_);
-    return strf("kernel {}({}) -> (y: f32[M, {}], z: f32[M, {}]) {{\n{}  y = {}\n  z = {} * 2\n}}\n", name,
-                join(parameters_), last.width, other.width, body_, last.name, other.name);
-  }
-
- private:
-  struct Named {
-    std::string name;
-    int width;
-  };
-
-  template <class T>
-  T pick(const std::vector<T>& choices) {
-    return choices[random_() % choices.size()];
-  }
-
-  std::string parameter(const std::string& role, const std::string& type) {
-    parameters_.push_back(strf("{}p{}: {}", role, parameters_.size(), type));
-    return strf("p{}", parameters_.size() - 1);
-  }
-
-  Named input(int width) {
-    return values_.emplace_back(
-        Named{parameter("", strf("{}[M, {}]", pick<std::string>({"f32", "f16", "bf16"}), width)), width});
-  }
-
-  void define(int width, const std::string& expression) {
-    body_ += strf("  {} = {}\n", values_.emplace_back(Named{strf("v{}", values_.size()), width}).name, expression);
-  }
-
-  std::string partner(int width) {
-    std::vector<Named> alike = values_;
-    std::erase_if(alike, [&](const Named& v) { return v.width != width; });
-    return random_() % 3 == 0 ? parameter("const ", strf("f32[{}]", width)) : pick(alike).name;
-  }
-
-  void step() {
-    const auto [x, width] = random_() % 3 == 0 ? pick(values_) : values_.back();
-    const int outputs = pick<int>({5, 32, 40, 256});
-    const DType type = pick(types_where([&, k = width](DType t) {
-      return !is_integer(t) && k % info(t).block == 0 && t != DType::kF8e4m3 && t != DType::kF64;
-    }));
-    switch (random_() % 9) {
-      case 0: define(width, strf("{}({})", pick<std::string>({"silu", "gelu", "tanh"}), x)); break;
-      case 1: define(width, strf("{} + 0.5 * {}", x, partner(width))); break;
-      case 2: define(width, strf("tanh({}) * {}", x, partner(width))); break;
-      case 3: define(width, strf("rmsnorm({}, {})", x, parameter("const ", strf("f16[{}]", width)))); break;
-      case 4: define(width, strf("{0} - reshape(max({0}), [M, 1]) / 4", x)); break;
-      case 5: define(width - width / 3, strf("slice({}, 1, {}, {})", x, width / 3, width)); break;
-      case 6: define(outputs, strf("matmul({}, {})", x, parameter("", strf("f32[{}, {}]", width, outputs)))); break;
-      default:
-        define(outputs,
-               strf("linear({}, {})", x, parameter("const ", strf("{}[{}, {}]", name_of(type), outputs, width))));
-    }
-  }
-
-  std::mt19937 random_;
-  std::vector<std::string> parameters_;
-  std::vector<Named> values_;
-  std::string body_;
-};
-
-class Seeds : public testing::TestWithParam<int> {};
-
-TEST_P(Seeds, MatchTheReference) {
-  std::string source;
-  for (int i = 0; i < 8; i++) source += RandomKernel(GetParam() * 8 + i).source(strf("k{}", i));
-  SCOPED_TRACE(source);
-  Subject(source, "", {GetParam() % 2 == 0 ? "sm_61" : "sm_80", "sm_90a"})
-      .expect_all_match({{{"M", 1}}, {{"M", 2 + GetParam()}}, {{"M", 9 + 11 * GetParam()}}});
+int64_t number_in(const char* variable, int64_t fallback) {
+  if (environment(variable).empty()) return fallback;
+  const std::optional<int64_t> number = parse_integer(environment(variable));
+  if (!number) refuse("{} must be a whole number", variable);
+  return *number;
 }
 
-INSTANTIATE_TEST_SUITE_P(RandomKernels, Seeds, testing::Range(0, 6));
+/// Gaps between rows where the kernel takes strides, and outputs in the buffers of inputs where it allows that.
+Layout random_layout(const Signature& signature, std::mt19937& random) {
+  Layout layout{.strides = static_cast<Layout::Strides>(random() % 3)};
+  std::set<size_t> taken;
+  for (size_t output = 0; output < signature.parameters.size(); output++)
+    for (const size_t input : signature.parameters[output].may_alias)
+      if (random() % 2 == 0 && !layout.aliases.contains(output) && taken.insert(input).second)
+        layout.aliases[output] = input;
+  return layout;
+}
+
+/// One call for each class of row counts that the kernel has variants for.
+std::set<Dims> shapes_for(const Signature& signature, std::mt19937& random) {
+  std::set<Dims> shapes;
+  for (const uint64_t rows : {uint64_t{1}, 2 + random() % 7, 9 + random() % 40}) {
+    Dims dims;
+    for (const Symbol& symbol : signature.symbols) {
+      const auto size = static_cast<int64_t>(symbol.name == "M" ? rows : 1 + random() % 100);
+      dims[symbol.name] = std::min(round_up(size, symbol.multiple), symbol.max);
+    }
+    shapes.insert(dims);
+  }
+  return shapes;
+}
+
+class RandomPrograms : public testing::TestWithParam<size_t> {};
+
+TEST_P(RandomPrograms, MatchTheReference) {
+  const int64_t count = number_in("KGEN_RANDOM_PROGRAMS", kUsualPrograms);
+  const int64_t first = number_in("KGEN_RANDOM_SEED", static_cast<int64_t>(GetParam()) * count);
+  int results = 0;
+  int conclusive = 0;
+  for (int64_t seed = first; seed < first + count && !IsSkipped(); seed++) {
+    const std::string source = random_program(seed);
+    SCOPED_TRACE(source);
+    std::mt19937 random(seed);
+    const std::string failure = failure_of([&] {
+      const Subject subject(source, "", {kFamilies[GetParam()]}, 1 + static_cast<int>(random() % 6));
+      for (const Dims& dims : shapes_for(subject.kernel().signature, random)) {
+        CallData inputs = subject.seeded(dims);
+        inputs.layout = random_layout(subject.kernel().signature, random);
+        const CallData wanted = run_reference(subject.kernel(), inputs);
+        for (const Subject::Place& place : subject.places()) {
+          for (const Comparison& c : judge(subject.kernel(), inputs, wanted, place.run(subject.kernel(), inputs))) {
+            EXPECT_TRUE(c.passed || !c.conclusive) << place.name << ", (" << join(inputs.dims) << "): " << c.text();
+            results++;
+            conclusive += c.conclusive ? 1 : 0;
+          }
+        }
+      }
+    });
+    EXPECT_EQ(failure, "");
+  }
+  std::cout << strf("{} programs from seed {}: {} of {} results were conclusive\n", count, first, conclusive, results);
+  // A program may multiply by zero, or magnify rounding past recognition, but that must stay rare.
+  constexpr int kEnoughToCount = 100;
+  if (results >= kEnoughToCount) {
+    EXPECT_GE(conclusive, results * 9 / 10);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, RandomPrograms, testing::Range<size_t>(0, kFamilies.size()),
+                         [](const auto& test) { return kFamilies[test.param]; });
 
 }  // namespace
 }  // namespace kgen::test

@@ -6,6 +6,25 @@
 
 namespace kgen::test {
 
+namespace {
+
+/// Marks the test as skipped. It goes on, with no place to run on.
+void skip(const std::string& why) { GTEST_SKIP() << why; }
+
+void expect_agreement(const OpKernel& kernel, const CallData& card, const CallData& simulator,
+                      const std::string& where) {
+  const std::vector<Tolerance> limits = tolerances(kernel);
+  for (size_t i = 0; i < limits.size(); i++) {
+    const Parameter& p = kernel.signature.parameters[i];
+    // Each has been held against the reference, and a near tie may fall differently on the two.
+    if (!p.written() || limits[i].picks || limits[i].steps) continue;
+    const Comparison c = compare(p.name, card.tensors[i], simulator.tensors[i], limits[i].error);
+    EXPECT_TRUE(c.passed) << where << ", against the simulator: " << c.text();
+  }
+}
+
+}  // namespace
+
 CallData Subject::Place::run(const OpKernel& kernel, const CallData& inputs) const {
   return run_on_device(device, Kernel(bundle, device, kernel.signature.name), kernel.signature, inputs);
 }
@@ -20,7 +39,10 @@ Subject::Subject(const std::string& source, const std::string& flags, const std:
     // The card's driver compiles the PTX of older families.
     const Version capability{card.capability_major, card.capability_minor};
     const bool runs = on_card() && parse_target(family).ptx_runs_on(capability);
-    if (on_card() && !runs) continue;
+    if (on_card() && !runs) {
+      std::cout << strf("Skipped {}, which does not run on this card\n", family);
+      continue;
+    }
     const std::string bytes =
         compile(source, strf("--target {} {} {}", family,
                              runs && parse_target(family).capability() == capability ? "" : "--no-cubin", flags));
@@ -29,6 +51,7 @@ Subject::Subject(const std::string& source, const std::string& flags, const std:
     if (runs)
       places_.push_back({family + " on the card", test_device(), Bundle(bytes.data(), bytes.size()), &simulated});
   }
+  if (places_.empty()) skip(strf("it needs a card that runs {}", join(families, " or ")));
 }
 
 CallData Subject::seeded(const OpKernel& kernel, const Dims& dims) {
@@ -46,9 +69,8 @@ void Subject::expect_matches(const OpKernel& kernel, const CallData& inputs) con
     const std::string where = strf("{} with dimensions ({}), {}", kernel.signature.name, join(inputs.dims), place.name);
     CallData got;
     ASSERT_EQ(failure_of([&] { got = place.run(kernel, inputs); }), "") << where;
-    for (const Comparison& c : compare(kernel, got, wanted)) EXPECT_TRUE(c.passed) << where << ": " << c.text();
-    for (const Comparison& c : place.twin ? compare(kernel, got, before) : std::vector<Comparison>())
-      EXPECT_TRUE(c.passed) << where << ", against the simulator: " << c.text();
+    for (const Comparison& c : judge(kernel, inputs, wanted, got)) EXPECT_TRUE(c.passed) << where << ": " << c.text();
+    if (place.twin) expect_agreement(kernel, got, before, where);
     before = std::move(got);
   }
 }

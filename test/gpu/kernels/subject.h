@@ -4,8 +4,8 @@
 #include <list>
 
 #include "test/common/tool.h"
-#include "tools/harness/compare.h"
 #include "tools/harness/device_call.h"
+#include "tools/harness/verdict.h"
 
 namespace kgen::test {
 
@@ -24,6 +24,7 @@ class Subject {
     CallData run(const OpKernel& kernel, const CallData& inputs) const;
   };
 
+  /// With a card, the families that it cannot run are left out. If that is all of them, the test counts as skipped.
   explicit Subject(const std::string& source, const std::string& flags = "",
                    const std::vector<std::string>& families = {"sm_60", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"},
                    int sms = 3);

@@ -1,0 +1,114 @@
+#include "tools/harness/tolerance.h"
+
+#include <algorithm>
+#include <map>
+
+namespace kgen {
+namespace {
+
+/// Of any op in f32, with its approximate exponentials and long sums.
+constexpr double kSingleError = 1e-10;
+/// Of a product whose activations are rounded to 8 bits in groups of 32, or to TF32.
+constexpr double kFastError = 1e-4;
+
+/// Both sides round, but a value near a tie may round either way.
+double rounding_error(DType type) {
+  switch (type) {
+    case DType::kF64: return 1e-24;
+    case DType::kF32: return 1e-14;
+    case DType::kF16: return 0x1p-22;
+    case DType::kBf16: return 0x1p-16;
+    case DType::kF8e4m3: return 0x1p-10;
+    case DType::kQ8_0: return 0x1p-16;
+    default: return is_block(type) ? 0x1p-8 : 0;
+  }
+}
+
+/// What each node is computed from. An op that reads a cache depends on the last store to it.
+class Sources {
+ public:
+  explicit Sources(const OpKernel& kernel) : kernel_(kernel), sources_(kernel.nodes.size()) {
+    for (NodeId id = 0; id < std::ssize(sources_); id++) {
+      for (const NodeId operand : kernel[id].operands)
+        if (operand != kAbsent) sources_[id].push_back(latest(operand));
+      if (kernel[id].op == Op::kStore) last_store_[kernel.viewed(kernel[id].operands[0])] = id;
+    }
+  }
+
+  const std::vector<NodeId>& of(NodeId id) const { return sources_[id]; }
+
+  /// The node that last wrote what `id` views.
+  NodeId latest(NodeId id) const {
+    const auto store = last_store_.find(kernel_.viewed(id));
+    return store == last_store_.end() ? kernel_.viewed(id) : store->second;
+  }
+
+ private:
+  const OpKernel& kernel_;
+  std::vector<std::vector<NodeId>> sources_;
+  std::map<NodeId, NodeId> last_store_;
+};
+
+/// An op counts once however many paths lead from it, or each residual connection would double the sum.
+double summed_error(const OpKernel& kernel, const Sources& sources, NodeId root) {
+  std::vector<bool> reached(root + 1);
+  reached[root] = true;
+  double total = 0;
+  for (NodeId id = root; id >= 0; id--) {
+    if (!reached[id] || is_integer(kernel[id].type)) continue;
+    total += own_error(kernel, kernel[id]);
+    for (const NodeId source : sources.of(id)) reached[source] = true;
+  }
+  return total;
+}
+
+/// For each node, all but the size of the error.
+std::vector<Tolerance> find_jumps(const OpKernel& kernel, const Sources& sources) {
+  std::vector<Tolerance> all(kernel.nodes.size());
+  std::vector<bool> rounded(kernel.nodes.size());
+  for (NodeId id = 0; id < std::ssize(all); id++) {
+    const Node& node = kernel[id];
+    bool from_rounded = false;
+    for (const NodeId source : sources.of(id)) {
+      from_rounded |= rounded[source];
+      all[id].picks |= all[source].picks;
+      all[id].steps |= all[source].steps;
+    }
+    rounded[id] = !is_integer(node.type) && (from_rounded || own_error(kernel, node) > 0);
+    const bool coarse = is_integer(node.type) || rounding_error(node.type) >= rounding_error(DType::kF8e4m3);
+    if (from_rounded && coarse) (node.op == Op::kArgmax ? all[id].picks : all[id].steps) = true;
+  }
+  return all;
+}
+
+}  // namespace
+
+double own_error(const OpKernel& kernel, const Node& node) {
+  const OpInfo::Kind kind = info(node.op).kind;
+  if (kind == OpInfo::kLeaf || kind == OpInfo::kView || is_integer(node.type)) return 0;
+  if (node.op == Op::kCast || node.op == Op::kStore) return rounding_error(node.type);
+  if (kind == OpInfo::kProduct && node.chosen() && node.type != DType::kF64) return kFastError;
+  if (kind == OpInfo::kAttention && node.type != DType::kF64) {
+    // Over a narrow cache the queries and the weights are rounded to 16 bits, and so are decoded keys and values.
+    const DType keys = kernel[node.operands[AttentionOperand::kK]].type;
+    if (keys == DType::kF16 || keys == DType::kBf16) return 2 * rounding_error(keys);
+    if (is_block(keys)) return 4 * rounding_error(DType::kF16);
+  }
+  return node.type == DType::kF64 ? rounding_error(DType::kF64) : kSingleError;
+}
+
+std::vector<Tolerance> tolerances(const OpKernel& kernel) {
+  const Sources sources(kernel);
+  const std::vector<Tolerance> jumps = find_jumps(kernel, sources);
+  std::vector<Tolerance> all(kernel.bindings.size());
+  for (size_t i = 0; i < all.size(); i++) {
+    const Parameter& p = kernel.signature.parameters[i];
+    if (!p.written()) continue;
+    const NodeId root = sources.latest(kernel.bindings[i]);
+    all[i] = jumps[root];
+    all[i].error = std::max(summed_error(kernel, sources, root), rounding_error(p.type));
+  }
+  return all;
+}
+
+}  // namespace kgen
