@@ -134,8 +134,8 @@ kgen_status kgen_model_tokenize(kgen_model model, const char* text, size_t bytes
   return with_model(model, [&](Loaded& m) {
     thread_local std::vector<Token> result;
     result = m.tokenizer().encode(
-        {list_of(text, bytes, "text").data(), bytes}, (flags & KGEN_NO_BOS) == 0,
-        (flags & KGEN_NO_SPECIALS) == 0 ? Tokenizer::Specials::kParsed : Tokenizer::Specials::kText);
+        {list_of(text, bytes, "text").data(), bytes},
+        {.framed = (flags & KGEN_NO_BOS) == 0, .parses_controls = (flags & KGEN_NO_SPECIALS) == 0});
     hand_out(result, tokens, count);
   });
 }
@@ -143,11 +143,12 @@ kgen_status kgen_model_tokenize(kgen_model model, const char* text, size_t bytes
 kgen_status kgen_model_chat_prompt(kgen_model model, const kgen_message* messages, size_t message_count,
                                    const int32_t** tokens, size_t* count) {
   return with_model(model, [&](Loaded& m) {
-    std::vector<Message> turns;
+    Conversation conversation;
     for (const kgen_message& message : list_of(messages, message_count, "messages"))
-      turns.push_back({required(message.role, "role"), required(message.content, "content")});
+      conversation.messages.push_back(
+          Conversation::message(required(message.role, "role"), required(message.content, "content")));
     thread_local std::vector<Token> result;
-    result = ChatFormat(m.model.files, m.tokenizer()).prompt(turns);
+    result = *ChatFormat(m.model.files, m.tokenizer()).prompt(conversation);
     hand_out(result, tokens, count);
   });
 }
@@ -160,11 +161,17 @@ kgen_status kgen_model_submit(kgen_model model, const int32_t* prompt, size_t co
     required(request, "request");
     if (s.max_tokens < 0) refuse("max_tokens is {}. Give a positive number, or 0 for no limit", s.max_tokens);
     const Tokenizer* words = Tokenizer::is_usable(m.model.files) ? &m.tokenizer() : nullptr;
-    *request = m.generator.submit({{tokens.begin(), tokens.end()},
-                                   s.max_tokens == 0 ? -1 : s.max_tokens,
-                                   {s.temperature, s.top_k, s.top_p == 0 ? 1 : s.top_p, s.min_p,
-                                    s.repeat_penalty == 0 ? 1 : s.repeat_penalty, s.seed},
-                                   words && s.ignore_stop_tokens == 0 ? words->stop_tokens() : std::vector<Token>()});
+    Request job{.prompt = {tokens.begin(), tokens.end()},
+                .limit = s.max_tokens == 0 ? -1 : s.max_tokens,
+                .sampling = {.temperature = s.temperature,
+                             .top_k = s.top_k,
+                             .top_p = s.top_p == 0 ? 1 : s.top_p,
+                             .min_p = s.min_p,
+                             .repeat_penalty = s.repeat_penalty == 0 ? 1 : s.repeat_penalty,
+                             .seed = s.seed}};
+    if (words && s.ignore_stop_tokens == 0) job.stop_tokens = words->stop_tokens();
+    if (words) job.banned_tokens = words->suppressed_tokens();
+    *request = m.generator.submit(std::move(job));
     if (words) m.texts.emplace(*request, Detokenizer(*words, false));
   });
 }

@@ -98,6 +98,7 @@ void Engine::run() {
   Replay& replay = replays_[shape_];
   // A prompt's last chunk has a length that may never come again.
   const bool recurs = std::exchange(replay.used, ++passes_) != 0 || shape_.decode;
+  if (!replay.graph) cold_passes_++;
   if (options_.graphs && recurs && !replay.graph) {
     try {
       replay.graph = std::make_unique<Graph>(stream_, enqueue);

@@ -48,6 +48,9 @@ class Engine {
   /// Runs a sequence of its own, and gives `take` the logits after each token.
   void score(std::span<const Token> tokens, const std::function<void(int64_t index, std::span<const float>)>& take);
 
+  /// The passes so far that were launched kernel by kernel, or that first captured their graph.
+  uint64_t cold_passes() const { return cold_passes_; }
+
   /// For the profiler: the latest pass, and a way to run anything after it.
   const PassShape& last_shape() const { return shape_; }
   int64_t last_keys() const { return keys_; }
@@ -79,6 +82,7 @@ class Engine {
   };
   std::map<PassShape, Replay> replays_;
   uint64_t passes_ = 0;
+  uint64_t cold_passes_ = 0;
 };
 
 }  // namespace kgen

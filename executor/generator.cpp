@@ -1,5 +1,6 @@
 #include "executor/generator.h"
 
+#include <cmath>
 #include <utility>
 
 namespace kgen {
@@ -9,15 +10,18 @@ std::string_view name_of(Stop stop) {
   return kNames[static_cast<size_t>(stop)];
 }
 
-SequenceId Generator::submit(Request request) {
-  if (request.prompt.empty()) refuse("the prompt has no tokens. Give some text");
-  engine_.check_tokens(request.prompt);
-  request.sampling.check();
-  if (std::ssize(request.prompt) > engine_.network().context())
-    refuse("the prompt has {} tokens, and the context holds {}. Shorten it, or raise -c", request.prompt.size(),
+void Generator::check(std::span<const Token> prompt) const {
+  if (prompt.empty()) refuse("the prompt has no tokens. Give some text");
+  engine_.check_tokens(prompt);
+  if (std::ssize(prompt) > engine_.network().context())
+    refuse("the prompt has {} tokens, and the context holds {}. Shorten it, or raise -c", prompt.size(),
            engine_.network().context());
-  const Sampler sampler(request.sampling);
-  jobs_.push_back({next_id_, next_id_, std::move(request), sampler});
+}
+
+SequenceId Generator::submit(Request request) {
+  check(request.prompt);
+  request.sampling.check();
+  jobs_.push_back({.id = next_id_, .sequence = next_id_, .request = std::move(request)});
   return next_id_++;
 }
 
@@ -78,16 +82,20 @@ void Generator::admit() {
   }
 }
 
+Token Generator::sample(Job& job, int64_t row) {
+  if (!job.sampler) job.sampler = std::make_unique<Sampler>(job.request.sampling);
+  engine_.read_logits(row, 1, logits_.data());
+  for (const Token token : job.request.banned_tokens) logits_[token] = -HUGE_VALF;
+  return job.sampler->sample(logits_, job.request.prompt);
+}
+
 std::vector<Generator::Output> Generator::accept(const Jobs& jobs, const std::vector<Token>& picks) {
   std::vector<Output> outputs;
   for (size_t row = 0; row < jobs.size(); row++) {
     Job& job = *jobs[row];
     Request& r = job.request;
-    Token token = picks[row];
-    if (!r.sampling.is_greedy()) {
-      engine_.read_logits(static_cast<int64_t>(row), 1, logits_.data());
-      token = job.sampler.sample(logits_, r.prompt);
-    }
+    const bool on_host = job.samples_on_host() || job.bans(picks[row]);
+    const Token token = on_host ? sample(job, static_cast<int64_t>(row)) : picks[row];
     r.prompt.push_back(token);
     const bool ends = std::ranges::count(r.stop_tokens, token) > 0;
     const Stop stop = r.limit == 0                                         ? Stop::kLength
@@ -123,7 +131,7 @@ bool Generator::can_run_ahead(const Jobs& jobs) const {
   int64_t needed = 0;
   for (const Job* job : jobs) {
     needed += engine_.pages().needed(job->sequence, 1);
-    if (!job->request.sampling.is_greedy() || job->made + 1 == job->request.limit ||
+    if (job->samples_on_host() || job->made + 1 == job->request.limit ||
         engine_.pages().length(job->sequence) == engine_.network().context())
       return false;
   }
@@ -147,15 +155,23 @@ std::vector<Generator::Output> Generator::decode(Jobs jobs) {
   for (const Job* job : jobs) sequences.push_back(job->sequence), tokens.push_back(job->request.prompt.back());
   if (std::exchange(ahead_, {}).empty()) engine_.start_decode(sequences, tokens);
   if (can_run_ahead(jobs)) engine_.start_decode(sequences, {}), ahead_ = jobs;
-  return accept(jobs, engine_.collect());
+  const std::vector<Token> picks = engine_.collect();
+  for (size_t row = 0; row < jobs.size() && !ahead_.empty(); row++) {
+    if (!jobs[row]->bans(picks[row])) continue;
+    // The pass ahead has taken the banned pick and replaced the logits, so the next step runs this pass again.
+    jobs[row]->sampler = std::make_unique<Sampler>(jobs[row]->request.sampling);
+    drop_pass_ahead();
+    return {};
+  }
+  return accept(jobs, picks);
 }
 
 std::vector<Generator::Output> Generator::step() try {
   admit();
   Jobs reading;
   Jobs writing;
-  for (Job& job : jobs_)
-    if (job.started) (unread(job) > 1 || job.made == 0 ? reading : writing).push_back(&job);
+  for (auto job = jobs_.begin(); job != jobs_.end() && job->started; ++job)
+    (unread(*job) > 1 || job->made == 0 ? reading : writing).push_back(&*job);
   return !reading.empty() ? prefill(reading) : !writing.empty() ? decode(writing) : std::vector<Output>();
 } catch (...) {
   clear();

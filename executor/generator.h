@@ -1,6 +1,7 @@
 // Serves requests that join and leave: prompts are prefilled together, and all that are under way decode as one batch.
 #pragma once
 
+#include <algorithm>
 #include <list>
 
 #include "executor/engine.h"
@@ -17,12 +18,15 @@ struct Request {
   int64_t limit = -1;  ///< Of new tokens; -1 goes on until a stop token or a full context.
   Sampling sampling;
   std::vector<Token> stop_tokens;
+  std::vector<Token> banned_tokens;  ///< They are never generated.
 };
 
 class Generator {
  public:
   explicit Generator(Engine& engine) : engine_(engine), logits_(engine.model().vocabulary) {}
 
+  /// Refuses a prompt that the engine cannot take.
+  void check(std::span<const Token> prompt) const;
   /// Checks the request, and queues it.
   SequenceId submit(Request request);
   void cancel(SequenceId id);
@@ -45,9 +49,13 @@ class Generator {
     SequenceId id;
     SequenceId sequence;  ///< May be that of an earlier request whose tokens began the same way.
     Request request;      ///< New tokens are added to its prompt.
-    Sampler sampler;
+    /// Null while the card's picks will do. It is made when it is first needed, since its generator is large.
+    std::unique_ptr<Sampler> sampler;
     int64_t made = 0;
-    bool started = false;
+    bool started = false;  ///< Those that have started come first in the queue.
+
+    bool bans(Token token) const { return std::ranges::count(request.banned_tokens, token) > 0; }
+    bool samples_on_host() const { return sampler || !request.sampling.is_greedy(); }
   };
   using Jobs = std::vector<Job*>;
 
@@ -56,6 +64,7 @@ class Generator {
   std::vector<Output> prefill(const Jobs& jobs);
   std::vector<Output> decode(Jobs jobs);
   bool can_run_ahead(const Jobs& jobs) const;
+  Token sample(Job& job, int64_t row);
   std::vector<Output> accept(const Jobs& jobs, const std::vector<Token>& picks);
   void drop_pass_ahead();
   void retire(SequenceId id);

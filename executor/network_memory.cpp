@@ -78,6 +78,9 @@ void Network::plan_memory(const ModelOptions& options) {
 
   const int64_t fits = std::max<int64_t>(room_for_cache(), 0) / cache_bytes_for(kPageTokens) * kPageTokens;
   if (options.context == 0) context_ = std::min(context_, std::max<int64_t>(fits, kPageTokens));
+  if (context_ > model_.window)
+    refuse("past {0} tokens {1} needs a sliding window ('{2}.attention.sliding_window'), which kgen lacks. Use -c {0}",
+           model_.window, model_.files.name(), model_.architecture);
   if (context_ > fits)
     fail(Fault::kOutOfMemory,
          "{} needs {} MiB on {} ({} of weights, {} of cache for {} tokens, {} of scratch), and {} MiB are free. {}",

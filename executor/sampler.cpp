@@ -19,8 +19,25 @@ void Sampling::check() const {
   within("the repeat penalty", repeat_penalty, 0.01, 100);
 }
 
+Sampling Sampling::for_model(const GgufFiles& files, const std::function<void(const std::string&)>& warn) {
+  const auto key = [](const char* name) { return strf("general.sampling.{}", name); };
+  Sampling s;
+  // As in llama.cpp, a setting past the end of its range turns that step off.
+  s.temperature = std::clamp(files.real(key("temp"), s.temperature), 0.0, 100.0);
+  s.top_k = std::max<int64_t>(files.integer(key("top_k"), INT32_MIN, INT32_MAX, s.top_k), 0);
+  s.top_p = std::clamp(files.real(key("top_p"), s.top_p), 0.0, 1.0);
+  s.min_p = std::clamp(files.real(key("min_p"), s.min_p), 0.0, 1.0);
+  s.repeat_penalty = std::clamp(files.positive(key("penalty_repeat"), s.repeat_penalty), 0.01, 100.0);
+  s.penalised_tokens = files.integer(key("penalty_last_n"), -1, INT32_MAX, s.penalised_tokens);
+  for (const char* name : {"mirostat", "xtc_probability"})
+    if (files.real(key(name), 0) != 0) warn(strf("{} recommends '{}', which kgen lacks", files.name(), key(name)));
+  if (files.has(key("sequence")))
+    warn(strf("{} recommends '{}', and kgen keeps its own order of samplers", files.name(), key("sequence")));
+  return s;
+}
+
 Token Sampler::sample(std::span<float> logits, std::span<const Token> history) {
-  const std::span recent = history.last(std::min(history.size(), kPenalisedTokens));
+  const std::span recent = history.last(std::min<size_t>(history.size(), settings_.penalised_tokens));
   const auto penalty = static_cast<float>(settings_.repeat_penalty);
   for (const Token token : std::set(recent.begin(), recent.end()))
     logits[token] *= logits[token] > 0 ? 1 / penalty : penalty;

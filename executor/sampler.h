@@ -1,6 +1,7 @@
 // Chooses a token from logits, on the host.
 #pragma once
 
+#include <functional>
 #include <random>
 
 #include "executor/pages.h"
@@ -14,16 +15,18 @@ struct Sampling {
   double min_p = 0.05;
   double repeat_penalty = 1;
   uint64_t seed = 0;
+  int64_t penalised_tokens = 64;  ///< The last so many; -1 is all.
 
   /// Whether the card's own pick is the answer.
   bool is_greedy() const { return (temperature == 0 || top_k == 1) && repeat_penalty == 1; }
   void check() const;
+
+  /// These defaults, under what the file recommends in 'general.sampling'. Warns of what kgen cannot follow.
+  static Sampling for_model(const GgufFiles& files, const std::function<void(const std::string&)>& warn);
 };
 
 class Sampler {
  public:
-  static constexpr size_t kPenalisedTokens = 64;
-
   explicit Sampler(const Sampling& settings) : settings_(settings), random_(settings.seed) {}
 
   /// The penalty, top-k, top-p and min-p come first, in that order, and then the temperature. Changes `logits`.

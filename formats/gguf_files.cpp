@@ -65,14 +65,20 @@ int64_t GgufFiles::integer(const std::string& key, int64_t lowest, int64_t highe
   return *number;
 }
 
+double GgufFiles::real(const std::string& key, double fallback) const {
+  const GgufScalar* value = scalar(key, false);
+  if (!value) return fallback;
+  if (const int64_t* whole = std::get_if<int64_t>(value)) return static_cast<double>(*whole);
+  const double* number = std::get_if<double>(value);
+  if (!number || !std::isfinite(*number)) reject(key, "is not a finite number");
+  return *number;
+}
+
 double GgufFiles::positive(const std::string& key, std::optional<double> fallback) const {
-  const GgufScalar* value = scalar(key, !fallback);
-  if (!value) return *fallback;
-  const double number = std::holds_alternative<double>(*value)    ? std::get<double>(*value)
-                        : std::holds_alternative<int64_t>(*value) ? static_cast<double>(std::get<int64_t>(*value))
-                                                                  : -1;
+  if (!scalar(key, !fallback)) return *fallback;
+  const double number = real(key, 0);
   if (number == 0 && fallback) return *fallback;  // As converters write "not set".
-  if (!std::isfinite(number) || number <= 0) reject(key, "is not a positive number");
+  if (number <= 0) reject(key, "is not a positive number");
   return number;
 }
 

@@ -34,7 +34,7 @@ class Inventory {
       fail(Fault::kInvalidArtifact, "{} lacks the tensor '{}'. Download or convert the model again", file, name);
     const GgufTensor* tensor = left_.extract(name).mapped();
     if (!tensor->type || is_integer(*tensor->type) || tensor->type == DType::kF64)
-      refuse("tensor '{}' of {} has {}, which kgen does not run. Quantise the model to another type, such as Q4_K_M",
+      refuse("tensor '{}' of {} is {}, which kgen does not run. Quantise the model to another type, such as Q4_K_M",
              name, file, tensor->type_name());
     if (tensor->shape != shape)
       fail(Fault::kInvalidArtifact,
@@ -61,13 +61,15 @@ class Inventory {
 };
 
 void refuse_missing_features(const Model& m) {
-  for (const char* key : {"expert_count", "attention.sliding_window", "attention.max_alibi_bias", "attention.clamp_kqv",
-                          "attn_logit_softcapping", "final_logit_softcapping", "logit_scale", "residual_scale",
-                          "embedding_scale", "rope.scaling.yarn_log_multiplier"}) {
+  // Weights with a Hadamard transform folded in need the same transform on the activations.
+  for (const auto& entry : m.files.contents().metadata)
+    if (entry.first.starts_with("prism.hadamard.")) lacks(m, strf("the transform of '{}'", printable(entry.first)));
+  for (const char* key : {"expert_count", "attention.max_alibi_bias", "attention.clamp_kqv",
+                          "attention.temperature_scale", "attn_logit_softcapping", "final_logit_softcapping",
+                          "logit_scale", "residual_scale", "embedding_scale", "rope.scaling.yarn_log_multiplier"}) {
     const std::string name = strf("{}.{}", m.architecture, key);
     const double value = m.files.positive(name, 0);
-    const bool harmless =
-        name.ends_with("window") ? value >= static_cast<double>(m.context) : name.ends_with("_scale") && value == 1;
+    const bool harmless = value == 1 && name.ends_with("_scale") && !name.ends_with("temperature_scale");
     if (value != 0 && !harmless) lacks(m, strf("'{}' = {}", name, value));
   }
   if (m.files.integer(m.architecture + ".attention.causal", 0, 1, 1) == 0)
@@ -147,6 +149,8 @@ Model::Model(const std::string& path)
   groups = files.integer(key("attention.head_count_kv"), 1, heads, heads);
   head_size = files.integer(key("attention.key_length"), 2, 4096, width / heads);
   context = files.integer(key("context_length"), 1, INT32_MAX);
+  if (const int64_t keys = files.integer(key("attention.sliding_window"), 0, INT64_MAX, 0); keys > 0 && keys < context)
+    window = keys;
   epsilon = files.positive(key("attention.layer_norm_rms_epsilon"));
   if (heads % groups != 0) files.reject(key("attention.head_count_kv"), strf("does not divide the {} heads", heads));
   if (head_size == 0 || head_size % 2 != 0)

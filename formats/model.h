@@ -20,6 +20,7 @@ class GgufFiles {
 
   // Each refuses a value of another kind. With no fallback, it also refuses a missing key.
   int64_t integer(const std::string& key, int64_t lowest, int64_t highest, std::optional<int64_t> fallback = {}) const;
+  double real(const std::string& key, double fallback) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   /// Empty if the key is missing.
@@ -61,6 +62,8 @@ struct Model {
   GgufFiles files;
   std::string architecture;
   int64_t width, hidden, heads, groups, head_size, vocabulary, context;
+  /// The attention's sliding window, if it is shorter than `context`. kgen has none, so it runs only within it.
+  int64_t window = kUnbounded;
   double epsilon;
   double attention_scale;
   bool neox;

@@ -47,7 +47,10 @@ KGEN_API kgen_status kgen_model_describe(kgen_model model, kgen_model_info* info
 
 /* ---- Text. Results belong to the calling thread, and are valid until its next call of the same function. ---- */
 
-enum { KGEN_NO_BOS = 1, KGEN_NO_SPECIALS = 2 /* Control tokens are ordinary text. */ };
+enum {
+  KGEN_NO_BOS = 1,     /* Neither BOS nor, where the model asks for one, EOS is added. */
+  KGEN_NO_SPECIALS = 2 /* Control tokens are ordinary text. */
+};
 KGEN_API kgen_status kgen_model_tokenize(kgen_model model, const char* text, size_t bytes, int flags,
                                          const int32_t** tokens, size_t* count);
 
@@ -69,7 +72,7 @@ typedef struct kgen_sampling {
   float top_p;
   float min_p;
   float repeat_penalty;
-  int ignore_stop_tokens;
+  int ignore_stop_tokens; /* They are generated like any other token, and end nothing. */
   uint64_t seed;
   int64_t reserved[8];
 } kgen_sampling;

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "executor/text/template.h"
-
 namespace kgen {
 
 ChatFormat::ChatFormat(const GgufFiles& files, const Tokenizer& tokenizer, std::string source)
@@ -12,18 +10,25 @@ ChatFormat::ChatFormat(const GgufFiles& files, const Tokenizer& tokenizer, std::
     refuse(
         "{} has no chat template ('tokenizer.chat_template'). Give one with --chat-template-file, or use a raw prompt",
         files.name());
-  if (source_.empty()) source_ = files.text("tokenizer.chat_template");
+  source_with_tools_ = source_;
+  if (!source_.empty()) return;
+  source_ = files.text("tokenizer.chat_template");
+  source_with_tools_ = files.text("tokenizer.chat_template.tool_use", source_);
 }
 
-std::vector<Token> ChatFormat::prompt(const std::vector<Message>& messages) const {
-  jinja::Value list = jinja::Value::array();
-  for (const Message& message : messages)
-    list.push_back({{"role", tokenizer_.as_text(message.role)}, {"content", tokenizer_.as_text(message.content)}});
-  const jinja::Value variables = {{"messages", list},
-                                  {"add_generation_prompt", true},
-                                  {"bos_token", tokenizer_.spelling(tokenizer_.bos())},
-                                  {"eos_token", tokenizer_.spelling(tokenizer_.eos())}};
-  return tokenizer_.encode(jinja::render(source_, variables), true, Tokenizer::Specials::kMarked);
+jinja::Rendered ChatFormat::render(const Conversation& conversation) const {
+  const Json trusted = {{"add_generation_prompt", true},
+                        {"bos_token", tokenizer_.spelling(tokenizer_.bos())},
+                        {"eos_token", tokenizer_.spelling(tokenizer_.eos())}};
+  Json typed = conversation.variables;
+  typed["messages"] = conversation.messages;
+  if (!conversation.tools.is_null()) typed["tools"] = conversation.tools;
+  return jinja::render(conversation.tools.empty() ? source_ : source_with_tools_, trusted, typed);
+}
+
+std::optional<std::vector<Token>> ChatFormat::prompt(const Conversation& conversation, size_t most) const {
+  jinja::Rendered rendered = render(conversation);
+  return tokenizer_.encode(rendered.text, {.typed = std::move(rendered.typed)}, most);
 }
 
 std::string Detokenizer::add(Token token) {

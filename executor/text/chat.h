@@ -1,13 +1,25 @@
 // From a conversation to the tokens of its prompt, through the model's chat template.
 #pragma once
 
+#include <nlohmann/json.hpp>
+
+#include "executor/text/jinja/template.h"
 #include "executor/text/tokenizer.h"
 #include "executor/text/utf8.h"
 
 namespace kgen {
 
-struct Message {
-  std::string role, content;
+using Json = nlohmann::ordered_json;
+
+/// In the shapes of OpenAI's API, which are what templates expect.
+struct Conversation {
+  Json messages = Json::array();
+  Json tools;                       ///< Null for none.
+  Json variables = Json::object();  ///< More of the template's, such as enable_thinking.
+
+  static Json message(std::string_view role, std::string_view content) {
+    return {{"role", role}, {"content", content}};
+  }
 };
 
 class ChatFormat {
@@ -16,12 +28,15 @@ class ChatFormat {
   ChatFormat(const GgufFiles& files, const Tokenizer& tokenizer, std::string source = "");
   static bool exists(const GgufFiles& files) { return files.has("tokenizer.chat_template"); }
 
-  /// Ends where the assistant's next turn begins. Control tokens within a message stay text.
-  std::vector<Token> prompt(const std::vector<Message>& messages) const;
+  /// Ends where the assistant's next turn begins.
+  jinja::Rendered render(const Conversation& conversation) const;
+  /// Its tokens, unless there are more than `most`. Control tokens that the conversation spells out stay text.
+  std::optional<std::vector<Token>> prompt(const Conversation& conversation, size_t most = SIZE_MAX) const;
 
  private:
   const Tokenizer& tokenizer_;
   std::string source_;
+  std::string source_with_tools_;
 };
 
 /// Turns generated tokens into text, in whole characters.

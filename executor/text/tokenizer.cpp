@@ -11,7 +11,29 @@ namespace kgen {
 namespace {
 
 constexpr std::string_view kSpace = "\xe2\x96\x81";  // How SentencePiece spells one.
-constexpr char kMark = '\xff';                       // In no UTF-8 text.
+
+/// Files often name only one of the tokens with which their model ends a turn or an infill, so those are also known by
+/// their spellings.
+constexpr auto kStopSpellings = std::to_array<std::string_view>({"<|eot_id|>",      "<|eom_id|>",
+                                                                 "<|end_of_text|>", "<|im_end|>",
+                                                                 "<|endoftext|>",   "<|end|>",
+                                                                 "<end_of_turn>",   "<end_of_utterance>",
+                                                                 "<EOT>",           "▁<EOT>",
+                                                                 "_<EOT>",          "[EOT]",
+                                                                 "[EOS]",           "<｜end▁of▁sentence｜>",
+                                                                 "<|file_sep|>",    "<|fim_pad|>",
+                                                                 "<fim-pad>",       "<fim_pad>",
+                                                                 "<PAD>",           "[PAD]",
+                                                                 "<|fim_repo|>",    "<|repo_name|>",
+                                                                 "<fim-repo>",      "<REPO>",
+                                                                 "<reponame>"});
+
+/// The first of the file's keys that asks for a change of the text that kgen lacks; empty if there is none.
+std::string missing_normaliser(const GgufFiles& files) {
+  for (const char* name : {"nfc", "lowercase", "strip_accents"})
+    if (std::string key = strf("tokenizer.ggml.normalizer.{}", name); files.integer(key, 0, 1, 0) == 1) return key;
+  return "";
+}
 
 /// Byte-level BPE spells each byte as a visible character: itself if it is one in Latin-1, else the next from U+0100.
 struct ByteAlphabet {
@@ -72,6 +94,7 @@ std::vector<std::string_view> merge(std::string_view text, Cost cost) {
 
 bool Tokenizer::is_usable(const GgufFiles& files) {
   const std::string model = files.text("tokenizer.ggml.model", "none");
+  if (!missing_normaliser(files).empty()) return false;
   return model == "llama" || (model == "gpt2" && Splitter::named(files.text("tokenizer.ggml.pre", "default")));
 }
 
@@ -88,9 +111,11 @@ Tokenizer::Tokenizer(const GgufFiles& files)
            printable(model));
   if (model == "gpt2" && !(splitter_ = Splitter::named(pre)))
     refuse(
-        "{} needs the splitter '{}' ('tokenizer.ggml.pre'), and kgen has llama-bpe, qwen2, smollm and gpt-2. Give "
-        "token ids, with --prompt-ids",
-        files.name(), printable(pre));
+        "{} needs the splitter '{}' ('tokenizer.ggml.pre'), and kgen has {} and their likes. Give token ids, with "
+        "--prompt-ids",
+        files.name(), printable(pre), join(Splitter::names()));
+  if (const std::string key = missing_normaliser(files); !key.empty())
+    refuse("{} needs '{}', which kgen lacks. Give token ids, with --prompt-ids", files.name(), key);
   if (spellings_.empty()) files.reject("tokenizer.ggml.tokens", "is missing");
   if (kinds_.empty()) kinds_.assign(spellings_.size(), kNormal);
   if (scores_.empty()) scores_.assign(spellings_.size(), 0);
@@ -109,15 +134,18 @@ void Tokenizer::find_specials(const GgufFiles& files) {
     return static_cast<Token>(files.integer(strf("tokenizer.ggml.{}_token_id", name), 0, std::ssize(spellings_) - 1,
                                             splitter_ || usual >= std::ssize(spellings_) ? -1 : usual));
   };
-  unknown_ = id("unknown", 0), bos_ = id("bos", 1), eos_ = id("eos", 2);
+  unknown_ = id("unknown", 0);
+  bos_ = id("bos", 1);
+  eos_ = id("eos", 2);
   adds_bos_ = files.integer("tokenizer.ggml.add_bos_token", 0, 1, !splitter_ || splitter_->like_llama3 ? 1 : 0) == 1 &&
               bos_ >= 0;
   adds_space_ = !splitter_ && files.integer("tokenizer.ggml.add_space_prefix", 0, 1, 1) == 1;
-  stop_tokens_ = {eos_, id("eot", -1), id("eom", -1)};
-  // Files often name only one of the tokens with which their model ends a turn.
-  for (const char* end : {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>"})
-    if (const Token token = find(end); token >= 0) stop_tokens_.push_back(token), kinds_[token] = kControl;
-  std::erase(stop_tokens_, -1);
+  adds_eos_ = files.integer("tokenizer.ggml.add_eos_token", 0, 1, 0) == 1 && eos_ >= 0;
+  const std::string name = lower_case(files.text("general.name", ""));
+  like_phi3_ = name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+  for (const int64_t token : files.list<int64_t>("tokenizer.ggml.suppress_tokens"))
+    if (token >= 0 && token < std::ssize(spellings_)) suppressed_tokens_.push_back(static_cast<Token>(token));
+  find_stop_tokens(files);
   for (Token token = 0; token < std::ssize(spellings_); token++) {
     const std::string_view text = spellings_[token];
     if (text.empty() || kinds_[token] < kUnknown || kinds_[token] > kUserDefined) continue;
@@ -128,42 +156,99 @@ void Tokenizer::find_specials(const GgufFiles& files) {
   }
 }
 
+void Tokenizer::find_stop_tokens(const GgufFiles& files) {
+  stop_tokens_ = {eos_};
+  for (const char* name : {"eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
+    // llama.cpp passes over an id that is out of range.
+    const int64_t id = files.integer(strf("tokenizer.ggml.{}_token_id", name), INT64_MIN, INT64_MAX, -1);
+    if (id >= 0 && id < std::ssize(spellings_)) stop_tokens_.push_back(static_cast<Token>(id));
+  }
+  for (const std::string_view spelling : kStopSpellings) {
+    if (find(spelling) < 0) continue;
+    stop_tokens_.push_back(find(spelling));
+    kinds_[find(spelling)] = kControl;
+  }
+  // In some vocabularies these are ordinary text, such as the end of an HTML tag.
+  for (const char* spelling : {"</s>", "<eos>"})
+    if (find(spelling) >= 0 && kinds_[find(spelling)] == kControl) stop_tokens_.push_back(find(spelling));
+  std::erase(stop_tokens_, -1);
+}
+
 Token Tokenizer::find(std::string_view spelling) const {
   const auto found = ids_.find(spelling);
   return found == ids_.end() ? -1 : found->second;
 }
 
-Token Tokenizer::special_at(std::string_view text, bool controls) const {
-  for (const size_t size : special_sizes_[static_cast<uint8_t>(text[0])])
-    if (const auto found = specials_.find(text.substr(0, size));
-        found != specials_.end() && (controls || kinds_[found->second] == kUserDefined))
-      return found->second;
+Token Tokenizer::special_at(std::string_view text, size_t at, const Encoding& how) const {
+  for (const size_t size : special_sizes_[static_cast<uint8_t>(text[at])]) {
+    const auto found = specials_.find(text.substr(at, size));
+    if (found == specials_.end()) continue;
+    bool typed = false;
+    for (size_t i = at; i < std::min(at + size, how.typed.size()); i++) typed |= how.typed[i];
+    if (kinds_[found->second] == kUserDefined || (how.parses_controls && !typed)) return found->second;
+  }
   return -1;
 }
 
-void Tokenizer::encode_bytes(std::string_view text, std::vector<Token>& tokens) const {
+/// Phi-3's tokenizer drops the white space after its turn markers. Its files do not say so, and llama.cpp goes by
+/// their name.
+bool Tokenizer::strips_after(Token special) const {
+  const std::string_view text = spellings_[special];
+  return like_phi3_ && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+}
+
+/// Each byte takes at least its share of the longest token that holds it.
+double Tokenizer::fewest_tokens(std::string_view text) const {
+  std::array<size_t, 256> longest{};
+  for (Token token = 0; token < std::ssize(spellings_); token++) {
+    const std::string bytes = piece(token);
+    for (const uint8_t byte : bytes) longest[byte] = std::max(longest[byte], bytes.size());
+  }
+  // In a SentencePiece vocabulary the sign for a space may also be typed.
+  for (const uint8_t byte : splitter_ ? "" : kSpace)
+    longest[byte] = std::max(longest[byte], longest[' '] * kSpace.size());
+  double total = 0;
+  for (const uint8_t byte : text) total += longest[byte] == 0 ? 0 : 1 / static_cast<double>(longest[byte]);
+  return total;
+}
+
+bool Tokenizer::encode_plain(std::string_view text, size_t most, std::vector<Token>& tokens) const {
+  // The bound takes a pass over the vocabulary, which is worth it only for a text that would take longer to merge.
+  constexpr size_t kLongText = 256 << 10;
+  if (text.size() > std::max(most, kLongText) && fewest_tokens(text) > static_cast<double>(most) + 1) return false;
+  if (splitter_) {
+    return splitter_->split(text, [&](std::string_view word) {
+      encode_word(word, tokens);
+      return tokens.size() <= most;
+    });
+  }
+  if (!text.empty()) encode_pieces(text, tokens);
+  return tokens.size() <= most;
+}
+
+void Tokenizer::encode_word(std::string_view word, std::vector<Token>& tokens) const {
   std::string spelt;
+  for (const char byte : word) spelt += alphabet().spellings[static_cast<uint8_t>(byte)];
+  if (splitter_->like_llama3 && find(spelt) >= 0) {
+    tokens.push_back(find(spelt));
+    return;
+  }
   std::string pair;
   const auto rank = [&](std::string_view left, std::string_view right) {
     const auto found = merges_.find(pair.assign(left).append(" ").append(right));
     return found == merges_.end() ? std::nullopt : std::optional<double>(found->second);
   };
-  for (const std::string_view word : splitter_->split(text)) {
-    spelt.clear();
-    for (const char byte : word) spelt += alphabet().spellings[static_cast<uint8_t>(byte)];
-    for (const std::string_view symbol :
-         splitter_->like_llama3&& find(spelt) >= 0 ? std::vector<std::string_view>{spelt} : merge(spelt, rank)) {
-      if (find(symbol) >= 0) tokens.push_back(find(symbol));
-      // A vocabulary may lack some bytes. Those are left out, as its own tokenizer does.
-      for (size_t at = 0; find(symbol) < 0 && at < symbol.size(); at += first_character(symbol.substr(at)))
-        if (const Token token = find(symbol.substr(at, first_character(symbol.substr(at)))); token >= 0)
-          tokens.push_back(token);
-    }
+  for (const std::string_view symbol : merge(spelt, rank)) {
+    if (find(symbol) >= 0) tokens.push_back(find(symbol));
+    // A vocabulary may lack some bytes. Those are left out, as its own tokenizer does.
+    for (size_t at = 0; find(symbol) < 0 && at < symbol.size(); at += first_character(symbol.substr(at)))
+      if (const Token token = find(symbol.substr(at, first_character(symbol.substr(at)))); token >= 0)
+        tokens.push_back(token);
   }
 }
 
-void Tokenizer::encode_pieces(std::string_view text, bool spaced, std::vector<Token>& tokens) const {
-  std::string spelt(spaced ? kSpace : "");
+void Tokenizer::encode_pieces(std::string_view text, std::vector<Token>& tokens) const {
+  std::string spelt(adds_space_ ? kSpace : "");
   for (const char& c : text) spelt += c == ' ' ? kSpace : std::string_view(&c, 1);
   const auto cost = [&](std::string_view left, std::string_view right) {
     const Token token = find({left.data(), left.size() + right.size()});
@@ -178,38 +263,27 @@ void Tokenizer::encode_pieces(std::string_view text, bool spaced, std::vector<To
   }
 }
 
-std::vector<Token> Tokenizer::encode(std::string_view text, bool first, Specials specials) const {
+std::optional<std::vector<Token>> Tokenizer::encode(std::string_view text, const Encoding& how, size_t most) const {
   if (text.size() > kMaxTextBytes)
     refuse("the text has {} bytes, past the limit of {} MiB. Split it", text.size(), kMaxTextBytes >> 20);
   std::vector<Token> tokens;
-  std::string plain;
-  const auto flush = [&] {
-    if (!plain.empty()) splitter_ ? encode_bytes(plain, tokens) : encode_pieces(plain, adds_space_, tokens);
-    plain.clear();
-  };
-  while (!text.empty()) {
-    const Token special = special_at(text, specials != Specials::kText);
-    if (special >= 0) flush(), tokens.push_back(special);
-    if (special < 0 && (specials != Specials::kMarked || text[0] != kMark)) plain += text[0];
-    text.remove_prefix(special >= 0 ? spellings_[special].size() : 1);
+  size_t plain = 0;  // Where the text since the last special token starts.
+  for (size_t at = 0; at < text.size();) {
+    const Token special = special_at(text, at, how);
+    if (special < 0) {
+      at++;
+      continue;
+    }
+    if (!encode_plain(text.substr(plain, at - plain), most, tokens) || tokens.size() > most) return std::nullopt;
+    tokens.push_back(special);
+    at += spellings_[special].size();
+    if (strips_after(special)) at = std::min(text.find_first_not_of(" \t\n\v\f\r", at), text.size());
+    plain = at;
   }
-  flush();
-  if (first && adds_bos_ && (tokens.empty() || tokens[0] != bos_)) tokens.insert(tokens.begin(), bos_);
+  if (!encode_plain(text.substr(plain), most, tokens)) return std::nullopt;
+  if (how.framed && adds_bos_ && (tokens.empty() || tokens[0] != bos_)) tokens.insert(tokens.begin(), bos_);
+  if (how.framed && adds_eos_ && (tokens.empty() || tokens.back() != eos_)) tokens.push_back(eos_);
   return tokens;
-}
-
-std::string Tokenizer::as_text(std::string_view text) const {
-  Utf8Stream stream;
-  std::string valid = stream.add(text);
-  valid += stream.finish();
-  std::string marked;
-  for (size_t at = 0; at < valid.size(); at++) {
-    marked += valid[at];
-    if (const Token token = special_at(std::string_view(valid).substr(at), true);
-        token >= 0 && kinds_[token] != kUserDefined)
-      marked += kMark;
-  }
-  return marked;
 }
 
 std::string Tokenizer::piece(Token token) const {

@@ -22,6 +22,15 @@ size_t character_bytes(std::string_view text) {
   return size;
 }
 
+char32_t take_character(std::string_view& text) {
+  const size_t size = character_bytes(text);
+  const bool valid = size > 0 && size <= text.size();
+  char32_t code = static_cast<uint8_t>(text[0]) & (size == 1 ? 0x7f : 0x7f >> size);
+  for (size_t i = 1; valid && i < size; i++) code = code << 6 | (static_cast<uint8_t>(text[i]) & 63);
+  text.remove_prefix(valid ? size : 1);
+  return valid ? code : U'\ufffd';
+}
+
 void append_character(std::string& text, char32_t code) {
   const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
   text += static_cast<char>(more == 0 ? code : (0xff80U >> more & 0xff) | code >> 6 * more);

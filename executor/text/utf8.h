@@ -9,6 +9,8 @@ namespace kgen {
 /// The bytes of the character that starts the text: 0 if it is not valid, and more than the text has if it is cut
 /// short.
 size_t character_bytes(std::string_view text);
+/// The first character, which it removes. A byte that starts none gives U+FFFD.
+char32_t take_character(std::string_view& text);
 void append_character(std::string& text, char32_t code);
 
 /// Turns a stream of bytes into whole characters. What is not UTF-8 becomes U+FFFD.

@@ -40,6 +40,7 @@ class Tiny:
         biases=(),
         tied=False,
         keys=None,
+        metadata=None,
     ):
         self.path, self.arch, self.heads, self.groups, self.size, self.layers = path, arch, heads, groups, size, layers
         self.keys = {
@@ -53,6 +54,8 @@ class Tiny:
             "attention.layer_norm_rms_epsilon": 1e-4,
             "rope.freq_base": 500.0,
         } | (keys or {})
+        self.metadata = metadata or {}  # Keys that do not start with the architecture.
+        self.controls = ["<s>", "<|im_start|>", "<|im_end|>"]
         self.template, self.alignment, self.tensors = CHATML, None, {}
         rng = np.random.default_rng(1)
 
@@ -93,12 +96,17 @@ class Tiny:
         writer = gguf.GGUFWriter(self.path, self.arch, **split)
         if self.alignment:
             writer.add_custom_alignment(self.alignment)
-        for key, value in self.keys.items():
-            {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}[type(value)](
-                f"{self.arch}.{key}", value
-            )
+        adders = {
+            bool: writer.add_bool,
+            int: writer.add_uint32,
+            float: writer.add_float32,
+            str: writer.add_string,
+            list: writer.add_array,
+        }
+        for key, value in ({f"{self.arch}.{key}": value for key, value in self.keys.items()} | self.metadata).items():
+            adders[type(value)](key, value)
         writer.add_tokenizer_model("llama")
-        writer.add_token_list(["<s>", "<|im_start|>", "<|im_end|>", "▁"] + [f"<0x{byte:02X}>" for byte in range(256)])
+        writer.add_token_list([*self.controls, "▁"] + [f"<0x{byte:02X}>" for byte in range(256)])
         writer.add_token_types([3, 3, 3, 1] + [6] * 256)
         writer.add_bos_token_id(0)
         writer.add_eos_token_id(2)

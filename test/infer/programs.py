@@ -26,6 +26,14 @@ def ids(tokens):
     return ",".join(map(str, tokens))
 
 
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def tokenize(path, text, *flags):
+    return json.loads(infer("tokenize", path, "-p", text, *flags).out)
+
+
 def generate(path, tokens, *flags):
     return json.loads(
         infer("generate", path, "--prompt-ids", ids(tokens), "--temp", 0, "--ignore-eos", "--json", *flags).out

@@ -21,6 +21,7 @@ def serve(tiny, requests, *flags):
 def assert_greedy(tiny, prompt, tokens):
     """Each token is the forward pass's likeliest, or within rounding of it."""
     logits = tiny.forward(prompt + tokens)[len(prompt) - 1 : -1]
+    logits[:, 2] = -np.inf  # The stop token is never part of a reply.
     assert (logits.max(1) - logits[range(len(tokens)), tokens]).max() < 0.01
 
 
@@ -59,6 +60,7 @@ def test_graphs_plain_launches_and_two_runs_give_the_same_bits(tiny, tmp_path):
     tests, first = logits()
     assert first.tobytes() == logits()[1].tobytes() == logits("--no-graphs")[1].tobytes()
     for test, row in zip(tests, first, strict=True):
+        assert test["passes_not_replayed"] == 0, "a timed run captured a graph, or ran without one"
         assert error(row, tiny.forward(test["ids"])[-1]) < 1e-5
 
 

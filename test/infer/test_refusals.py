@@ -22,6 +22,7 @@ def refusal(model, tiny, *flags):
         ({"keys": {"rope.dimension_count": 16}}, "llama.rope.dimension_count"),
         ({"keys": {"rope.scaling.type": "longrope"}}, "longrope"),
         ({"keys": {"attention.sliding_window": 64}}, "sliding_window"),
+        ({"metadata": {"prism.hadamard.block_size": 64}}, "prism.hadamard.block_size"),
         ({"keys": {"block_count": 2}}, "lacks the tensor 'blk.1."),
         ({"layers": 2, "keys": {"block_count": 1}}, "'blk.1."),
         ({"keys": {"feed_forward_length": 128}}, "feed_forward_length"),
@@ -39,8 +40,8 @@ def test_a_model_that_is_inconsistent_unsupported_or_not_the_bundles(tiny, tmp_p
 
 def test_a_type_that_kgen_lacks(tiny, tmp_path):
     model = Tiny(tmp_path / "m.gguf", hidden=256)
-    model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 66), np.uint8), Kind.IQ2_XXS)
-    assert "'blk.0.ffn_down.weight'" in refusal(model, tiny)
+    model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 110), np.uint8), Kind.IQ3_S)
+    assert re.search("'blk.0.ffn_down.weight' .* is IQ3_S", refusal(model, tiny))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

@@ -14,8 +14,13 @@ import gguf
 
 ROOT = Path(__file__).resolve().parents[2]
 vocabularies, llama = map(Path, sys.argv[1:])
+SPLITTERS = """
+    llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 smaug-bpe dbrx qwen2 deepseek-r1-qwen stablelm2 megrez tekken
+    gpt-2 phi-2 mpt olmo trillion mellum smollm refact starcoder command-r codeshell exaone minerva-7b deepseek-coder
+    falcon default
+""".split()
 PIECES = [
-    *" \n\t\r.,!?'\"-_()aZé中文ßſ٣½²😀\u00a0\u3000\u2028\u0085\u180e\u0301",
+    *" \n\t\r.,!?'\"-_()/$+<=`~|aZéÉ한中文ßſ٣½²😀\u00a0\u3000\u2028\u0085\u180e\u0301",
     "  ",
     "'s",
     "'LL",
@@ -50,9 +55,9 @@ def ids(*command):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    paths = [with_splitter(name, Path(folder, name)) for name in ("gpt-2", "llama-bpe", "qwen2", "smollm")]
+    paths = [with_splitter(name, Path(folder, name)) for name in SPLITTERS]
     agreed = []
-    for path in [*paths, vocabularies / "ggml-vocab-llama-spm.gguf"]:
+    for path in [*paths, *sorted(vocabularies.glob("*.gguf"))]:
         ours = ids(ROOT / "build/bin/kgen-infer", "tokenize", path)
         agreed.append(ours == ids(llama / "bin/llama-tokenize", "-m", path, "--ids", "--no-escape"))
         print(f"{path.name}: {len(ours)} tokens", "equal" if agreed[-1] else "differ from", "llama.cpp's")

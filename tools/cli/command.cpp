@@ -81,8 +81,8 @@ void Flags::pass_through(std::vector<std::string>& rest) {
   app_.allow_extras()->callback([&app = app_, &rest] { rest = app.remaining(); });
 }
 
-int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands,
-                std::vector<std::string> arguments) {
+int run_program(const CommandLine& line, std::vector<std::string> arguments) {
+  const auto& [name, speaker, summary, commands, rewrite] = line;
   // Past a limit on file size, a write should fail like any other.
   std::signal(SIGXFSZ, SIG_IGN);
   CLI::App app(summary, name);
@@ -98,18 +98,21 @@ int run_program(const std::string& name, const std::string& summary, std::span<c
   if (arguments.empty()) return note(app.help()), kBadUsage;
   const std::string first = arguments[0];
   if (!first.starts_with('-') && !made.contains(first))
-    return report(name, kBadUsage,
+    return report(speaker, kBadUsage,
                   strf("unknown command '{}'; {}", printable(first), suggest(first, names, "the commands are")));
   try {
+    if (rewrite) arguments = rewrite(std::move(arguments));
     std::ranges::reverse(arguments);
     app.parse(arguments);
+  } catch (const Exit& exit) {
+    return report(speaker, exit.status, exit.message);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     return report(
-        name, kBadUsage,
+        speaker, kBadUsage,
         strf("{}. `{} {}--help` lists the flags", error.what(), name, made.contains(first) ? first + " " : ""));
   }
-  return run_command(name, *made.at(app.get_subcommands()[0]->get_name()));
+  return run_command(speaker, *made.at(app.get_subcommands()[0]->get_name()));
 }
 
 }  // namespace kgen

@@ -60,8 +60,16 @@ struct CommandEntry {
   std::unique_ptr<Command> (*make)();
 };
 
+struct CommandLine {
+  std::string name;     ///< Of the program that has these commands.
+  std::string speaker;  ///< That starts its messages. It is another program where that one runs these commands.
+  std::string summary;
+  std::span<const CommandEntry> commands;
+  /// If it is set, the arguments go through it before they are parsed.
+  std::function<std::vector<std::string>(std::vector<std::string>)> rewrite;
+};
+
 /// Parses, runs, and turns any failure into a message and an exit status.
-int run_program(const std::string& name, const std::string& summary, std::span<const CommandEntry> commands,
-                std::vector<std::string> arguments);
+int run_program(const CommandLine& line, std::vector<std::string> arguments);
 
 }  // namespace kgen

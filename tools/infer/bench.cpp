@@ -23,7 +23,7 @@ class ModelBench : public Command {
     flags.text("-d,--n-depth", depths_, "LIST", "Tokens already in each sequence when decode starts (0)");
     flags.text("--parallel", batches_, "LIST", "(-np) Sequences that decode together (1)");
     flags.number("-r,--repetitions", repetitions_, 1, 1000,
-                 "The median of this many runs counts, after one to warm up (5)");
+                 "The median of this many runs counts, once the graphs are captured (5)");
     flags.text("--logits-out", logits_file_, "FILE.npy",
                "Write the last logits of each test's last sequence; --json then lists its tokens");
     flags.flag("--json", json_, "Print JSON");
@@ -36,6 +36,7 @@ class ModelBench : public Command {
     std::vector<int64_t> prompts = numbers("-p", prompts_, 0, kMostContext);
     const std::vector<int64_t> depths = numbers("-d", depths_, 0, kMostContext);
     const std::vector<int64_t> batches = numbers("--parallel", batches_, 1, kMostSequences);
+    if (!logits_file_.empty()) expect_writable(logits_file_);
     const Model model(load_.path);
     load_.options.sequences = std::ranges::max(batches);
     if (load_.options.context == 0)
@@ -47,7 +48,6 @@ class ModelBench : public Command {
     const std::unique_ptr<Engine> engine = load_.load(model);
     const bool simulated = device.info().simulated != 0;
     if (simulated) warn("these are the simulator's times, which say nothing about a card");
-    warm_ups_ = simulated ? 0 : 1;
     if (repetitions_ == 0) repetitions_ = simulated ? 1 : 5;
 
     std::erase(prompts, 0);
@@ -78,13 +78,30 @@ class ModelBench : public Command {
     return tokens;
   }
 
+  struct Timing {
+    double seconds;        ///< The median.
+    uint64_t cold_passes;  ///< Of all the timed runs.
+  };
+
   /// `prepare` is not timed.
-  double median_seconds(const std::function<void()>& prepare, const std::function<void()>& work) const {
+  Timing time(const Engine& engine, const std::function<void()>& prepare, const std::function<void()>& work) const {
+    // A prefill pass is captured when its shape comes the second time, and passes alternate between two sets of
+    // buffers. So every graph is there after four runs, or after two in a row that needed no new one.
+    constexpr int kMostWarmUps = 4;
+    for (int run = 0, warm = 0; run < (load_.no_graphs ? 1 : kMostWarmUps) && warm < 2; run++) {
+      const uint64_t before = engine.cold_passes();
+      prepare();
+      work();
+      warm = engine.cold_passes() == before ? warm + 1 : 0;
+    }
+    const uint64_t before = engine.cold_passes();
     std::vector<double> times;
-    for (int64_t i = -warm_ups_; i < repetitions_; i++)
-      if (const double time = (prepare(), seconds_of(work)); i >= 0) times.push_back(time);
+    for (int64_t run = 0; run < repetitions_; run++) {
+      prepare();
+      times.push_back(seconds_of(work));
+    }
     std::ranges::sort(times);
-    return times[times.size() / 2];
+    return {.seconds = times[times.size() / 2], .cold_passes = engine.cold_passes() - before};
   }
 
   void record(Engine& engine, Json result, int64_t row, const std::vector<Token>& tokens) {
@@ -100,13 +117,15 @@ class ModelBench : public Command {
 
   void prefill(Engine& engine, int64_t length) {
     const std::vector<Token> tokens = random_tokens(engine, length);
-    const double seconds = median_seconds([&] { engine.truncate(1, 0); }, [&] { engine.prefill(1, tokens); });
+    const auto [seconds, cold_passes] =
+        time(engine, [&] { engine.truncate(1, 0); }, [&] { engine.prefill(1, tokens); });
     record(engine,
            {{"test", "prefill"},
             {"tokens", length},
             {"batch", 1},
             {"depth", 0},
-            {"tokens_per_second", static_cast<double>(length) / seconds}},
+            {"tokens_per_second", static_cast<double>(length) / seconds},
+            {"passes_not_replayed", cold_passes}},
            0, tokens);
     engine.truncate(1, 0);
   }
@@ -124,7 +143,7 @@ class ModelBench : public Command {
       for (const SequenceId sequence : sequences) engine.truncate(sequence, depth);
       last.resize(depth + 1);
     };
-    const double seconds = median_seconds(rewind, [&] {
+    const auto [seconds, cold_passes] = time(engine, rewind, [&] {
       engine.start_decode(sequences, first);
       for (int64_t i = 1; i < tokens_; i++) engine.start_decode(sequences, {}), last.push_back(engine.collect().back());
       engine.collect();
@@ -134,7 +153,8 @@ class ModelBench : public Command {
             {"tokens", tokens_},
             {"batch", batch},
             {"depth", depth},
-            {"tokens_per_second", static_cast<double>(batch * tokens_) / seconds}},
+            {"tokens_per_second", static_cast<double>(batch * tokens_) / seconds},
+            {"passes_not_replayed", cold_passes}},
            batch - 1, last);
     for (const SequenceId sequence : sequences) engine.truncate(sequence, 0);
   }
@@ -157,14 +177,14 @@ class ModelBench : public Command {
     for (const Json& r : results_)
       rows.push_back({r["test"], r["tokens"].dump(), r["batch"].dump(), r["depth"].dump(),
                       strf("{:.1f}", r["tokens_per_second"].get<double>())});
-    output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use\n", std::string(n.device().info().name),
-                limit, used >> 20));
+    output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use; decode is greedy\n",
+                std::string(n.device().info().name), limit, used >> 20));
     output_table(rows);
   }
 
   LoadFlags load_;
   std::string prompts_ = "512", depths_ = "0", batches_ = "1", logits_file_, logits_;
-  int64_t tokens_ = 128, repetitions_ = 0, warm_ups_ = 1;
+  int64_t tokens_ = 128, repetitions_ = 0;
   bool json_ = false;
   std::mt19937 random_{1};  // Every run times the same tokens.
   Json results_ = Json::array();

@@ -29,6 +29,7 @@ class Chat : public Command {
     load_.declare(flags);
     first_.declare(flags, false);
     sampling_.declare(flags);
+    chat_flags_.declare(flags);
     flags.example(
         "kgen-infer chat model.gguf -sys 'Answer briefly.'\n \nEach line is a message, after that of -p if there is "
         "one. Ctrl-C stops a reply, and Ctrl-D ends the chat.");
@@ -37,17 +38,21 @@ class Chat : public Command {
   ExitStatus run() override {
     if (first_.given()) first_.expect_one();
     const Model model(load_.path);
-    const Tokenizer tokenizer(model.files);
-    const ChatFormat format = sampling_.chat_format(model, tokenizer);
+    Prompter prompter(model.files, chat_flags_, true);
+    const ChatFormat& format = prompter.format();
+    settings_ = sampling_.settings(model);
     const std::unique_ptr<Engine> engine = load_.load(model);
     Generator generator(*engine);
-    messages_ = sampling_.opening();
+    conversation_ = prompter.opening();
+    opening_ = std::ssize(conversation_.messages);
     bool all_answered = true;
     for (std::optional<std::string> line = first_.given() ? first_.text() : read_line(); line; line = read_line()) {
-      messages_.push_back({"user", *line});
+      conversation_.messages.push_back(Conversation::message("user", *line));
       const std::vector<Token> prompt = fitted_prompt(format, engine->network().context());
       all_answered &= !prompt.empty();
-      if (!prompt.empty()) messages_.push_back({"assistant", reply(generator, tokenizer, prompt)});
+      if (prompt.empty()) continue;
+      conversation_.messages.push_back(
+          Conversation::message("assistant", reply(generator, prompter.tokenizer(), prompt)));
     }
     load_.take_profile(*engine);
     load_.report_profiles();
@@ -69,27 +74,28 @@ class Chat : public Command {
   /// long.
   std::vector<Token> fitted_prompt(const ChatFormat& format, int64_t context) {
     const int64_t room = std::min(sampling_.limit < 0 ? 512 : sampling_.limit, context / 4);
-    const auto opening = std::ssize(sampling_.opening());
-    std::vector<Message> kept = messages_;
-    std::vector<Token> prompt = format.prompt(kept);
-    for (; std::ssize(prompt) + room > context && std::ssize(kept) > opening + 1; prompt = format.prompt(kept))
-      kept.erase(kept.begin() + opening, kept.begin() + opening + 2);
-    if (std::ssize(prompt) > context) {
-      note(strf("This message makes {} tokens, and the context holds {}. Shorten it, or raise -c.", prompt.size(),
-                context));
-      messages_.pop_back();
+    Conversation kept = conversation_;
+    std::optional<std::vector<Token>> prompt = format.prompt(kept, context);
+    while ((!prompt || std::ssize(*prompt) + room > context) && std::ssize(kept.messages) > opening_ + 1) {
+      kept.messages.erase(kept.messages.begin() + opening_, kept.messages.begin() + opening_ + 2);
+      prompt = format.prompt(kept, context);
+    }
+    const size_t count = conversation_.messages.size();
+    if (!prompt || std::ssize(*prompt) > context) {
+      note(strf("This message makes more tokens than the context's {}. Shorten it, or raise -c.", context));
+      conversation_.messages.erase(count - 1);
       return {};
     }
-    if (kept.size() < messages_.size())
-      note(strf("The context is full, so the oldest turns are dropped: {} of {}.", (messages_.size() - kept.size()) / 2,
-                (messages_.size() - opening) / 2));
-    messages_ = std::move(kept);
-    return prompt;
+    if (kept.messages.size() < count)
+      note(strf("The context is full, so the oldest turns are dropped: {} of {}.", (count - kept.messages.size()) / 2,
+                (count - opening_) / 2));
+    conversation_ = std::move(kept);
+    return *prompt;
   }
 
   std::string reply(Generator& generator, const Tokenizer& tokenizer, const std::vector<Token>& prompt) const {
     const CatchInterrupts catching;
-    const SequenceId id = generator.submit(sampling_.request(prompt, &tokenizer));
+    const SequenceId id = generator.submit(sampling_.request(prompt, settings_, &tokenizer));
     Detokenizer words(tokenizer, true);
     std::string text;
     Stop stop = Stop::kNone;
@@ -110,7 +116,10 @@ class Chat : public Command {
   LoadFlags load_;
   PromptFlags first_;
   SamplingFlags sampling_;
-  std::vector<Message> messages_;
+  ChatFlags chat_flags_;
+  RequestSettings settings_;
+  Conversation conversation_;
+  int64_t opening_ = 0;  ///< The messages at its start that are never dropped.
 };
 
 }  // namespace

@@ -3,9 +3,8 @@
 
 #include "executor/generator.h"
 #include "executor/profile.h"
-#include "executor/text/chat.h"
-#include "tools/cli/command.h"
 #include "tools/cli/console.h"
+#include "tools/infer/prompts.h"
 
 namespace kgen {
 
@@ -15,14 +14,17 @@ std::unique_ptr<Command> model_bench_command();
 std::unique_ptr<Command> perplexity_command();
 std::unique_ptr<Command> tokenize_command();
 
-int run_inference(const std::string& program, std::vector<std::string> arguments);
+/// `speaker` is the program that the user ran, which starts the messages.
+int run_inference(const std::string& speaker, std::vector<std::string> arguments);
 
 struct LoadFlags {
-  std::string path, cache = "f16", profile_file;
+  std::string path, key_cache, value_cache, gpu_layers, profile_file;
   ModelOptions options;
   bool no_graphs = false, profile = false;
 
   void declare(Flags& flags);
+  /// No context that `load` gives is longer than this.
+  int64_t longest_context(const Model& model) const { return options.context > 0 ? options.context : model.context; }
   /// Says what it loaded.
   std::unique_ptr<Engine> load(const Model& model) const;
   /// For --profile: times the engine's latest pass.
@@ -30,37 +32,24 @@ struct LoadFlags {
   void report_profiles() const;
 
  private:
+  DType cache_type() const;
+  void expect_all_layers(const Model& model) const;
+  std::string trace_name() const { return profile_file.empty() ? "kgen-trace.json" : profile_file; }
+
   std::vector<Profile> profiles_;
 };
 
 struct SamplingFlags {
-  Sampling sampling;
+  /// Negative where the flag is not given.
+  Sampling given = {.temperature = -1, .top_k = -1, .top_p = -1, .min_p = -1, .repeat_penalty = -1};
   int64_t limit = -1, seed = -1;
   bool ignore_eos = false;
-  std::string system, template_file;
 
   void declare(Flags& flags);
-  /// With a fresh seed unless one was given. `tokenizer` may be null.
-  Request request(std::vector<Token> prompt, const Tokenizer* tokenizer) const;
-  ChatFormat chat_format(const Model& model, const Tokenizer& tokenizer) const;
-  /// The system message, if there is one.
-  std::vector<Message> opening() const;
+  /// The flags, and for the rest what the model recommends.
+  RequestSettings settings(const Model& model) const;
+  /// With a fresh seed unless the settings have one. `tokenizer` may be null.
+  Request request(std::vector<Token> prompt, const RequestSettings& settings, const Tokenizer* tokenizer) const;
 };
-
-/// -p, -f or --prompt-ids.
-struct PromptFlags {
-  static constexpr const char* kNotGiven = "\xff";
-  std::string prompt = kNotGiven, file, ids;
-
-  void declare(Flags& flags, bool with_ids);
-  bool given() const { return prompt != kNotGiven || !file.empty() || !ids.empty(); }
-  /// Refuses none, or more than one, of them.
-  void expect_one() const;
-  std::string text() const;
-  std::vector<Token> tokens() const;
-};
-
-/// A text file as people save it: without its byte order mark, and with LF for CRLF.
-std::string read_text(const std::string& path);
 
 }  // namespace kgen

@@ -1,14 +1,26 @@
 // kgen-infer generate
+#include <deque>
+
 #include "formats/npy.h"
 #include "tools/infer/commands.h"
 
 namespace kgen {
 namespace {
 
-/// One prompt and what has come of it.
-struct Reply {
-  Request request;
+/// A request that has been read and waits for its turn. There may be millions, so it is small.
+struct Waiting {
+  std::vector<Token> prompt;
+  RequestSettings settings;
   Json id;
+  size_t line = 0;  ///< In the file of --jsonl.
+  bool is_chat = false;
+};
+
+/// What has come of a request that is under way.
+struct Reply {
+  Json id;
+  size_t prompt_tokens = 0;
+  uint64_t seed = 0;
   std::optional<Detokenizer> words;
   std::vector<Token> tokens;
   std::string text;
@@ -29,9 +41,9 @@ struct Reply {
   Json json() const {
     Json result = {{"text", text},
                    {"tokens", tokens},
-                   {"prompt_tokens", request.prompt.size()},
+                   {"prompt_tokens", prompt_tokens},
                    {"generated_tokens", tokens.size()},
-                   {"seed", request.sampling.seed},
+                   {"seed", seed},
                    {"stop_reason", name_of(stop)}};
     if (!id.is_null()) result["id"] = id;
     return result;
@@ -44,6 +56,7 @@ class Generate : public Command {
     load_.declare(flags);
     prompt_.declare(flags, true);
     sampling_.declare(flags);
+    chat_flags_.declare(flags);
     flags.flag("--chat", chat_, "Take the prompt as a user's message, through the chat template; -sys implies it");
     flags.flag("--json", json_, "Print the text, the tokens, the counts, the seed and the stop reason as JSON");
     flags.text("--jsonl", jsonl_, "FILE",
@@ -55,123 +68,85 @@ class Generate : public Command {
         "requests.jsonl\n \n"
         "A request is {\"prompt\": TEXT}, {\"prompt_ids\": [...]} or {\"messages\": [{\"role\": ..., \"content\": "
         "...}]}.\n"
-        "It may also have id, n, seed, temp, top_k, top_p, min_p and repeat_penalty.");
+        "It may also have tools, chat_template_kwargs, id, n, seed, temp, top_k, top_p, min_p and repeat_penalty.");
   }
 
   ExitStatus run() override {
     if (jsonl_.empty()) prompt_.expect_one();
     if (!jsonl_.empty() && (prompt_.given() || !logits_file_.empty()))
       throw Exit{kBadUsage, "--jsonl brings its own prompts. Leave out -p, -f, --prompt-ids and --logits-out"};
-    chat_ |= !sampling_.system.empty() || !sampling_.template_file.empty();
-    model_.emplace(load_.path);
-    if (Tokenizer::is_usable(model_->files)) tokenizer_.emplace(model_->files);
-    if (jsonl_.empty()) {
-      replies_.push_back(prompt_.ids.empty() ? reply_to(prompt_.text()) : reply_to(prompt_.tokens(), false));
-    } else {
-      read_requests();
-    }
-    if (!logits_file_.empty()) StagedFiles().add(logits_file_, "");  // An unwritable file is found before the work.
-    load_.options.sequences = std::clamp<int64_t>(std::ssize(replies_), 1, parallel_);
-    const std::unique_ptr<Engine> engine = load_.load(*model_);
+    if (!logits_file_.empty()) expect_writable(logits_file_);
+    chat_ |= chat_flags_.given();
+    if (chat_ && !prompt_.ids.empty())
+      warn("--prompt-ids are taken as they are, with no chat template or system message");
+    const Model model(load_.path);
+    Prompter prompter(model.files, chat_flags_, chat_);
+    read_requests(model, prompter);
+    load_.options.sequences = std::clamp<int64_t>(std::ssize(waiting_), 1, parallel_);
+    const std::unique_ptr<Engine> engine = load_.load(model);
+    prompt_.warn_of_unread_input();
     if (!logits_file_.empty()) write_logits(*engine);
-    serve(*engine);
+    serve(*engine, prompter.usable_tokenizer());
+    // A slow program at the other end of a pipe may have written only by now.
+    prompt_.warn_of_unread_input();
     load_.take_profile(*engine);
     load_.report_profiles();
     return kDone;
   }
 
  private:
-  const Tokenizer& tokenizer() { return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(model_->files); }
-
-  Reply reply_to(std::vector<Token> prompt, bool fresh) {
-    Reply reply{sampling_.request(std::move(prompt), tokenizer_ ? &*tokenizer_ : nullptr)};
-    if (tokenizer_) reply.words.emplace(*tokenizer_, fresh);
-    return reply;
-  }
-  Reply reply_to(const std::vector<Message>& turns) {
-    std::vector<Message> all =
-        !turns.empty() && turns[0].role == "system" ? std::vector<Message>() : sampling_.opening();
-    all.insert(all.end(), turns.begin(), turns.end());
-    return reply_to(sampling_.chat_format(*model_, tokenizer()).prompt(all), true);
-  }
-  Reply reply_to(const std::string& text) {
-    return chat_ ? reply_to(std::vector<Message>{{"user", text}}) : reply_to(tokenizer().encode(text, true), false);
-  }
-
-  Reply parse_request(const Json& line) {
-    if (line.is_string()) return reply_to(line.get<std::string>());
-    if (line.count("prompt") + line.count("prompt_ids") + line.count("messages") != 1)
-      refuse("a request needs one of prompt, prompt_ids and messages");
-    std::vector<Message> turns;
-    for (const Json& turn : line.value("messages", Json::array()))
-      turns.push_back({turn.at("role"), turn.at("content")});
-    Reply reply = line.contains("prompt")     ? reply_to(line["prompt"].get<std::string>())
-                  : line.contains("messages") ? reply_to(turns)
-                                              : reply_to(PromptFlags{.ids = line["prompt_ids"].dump()}.tokens(), false);
-    const std::vector<std::string> keys = {"prompt", "prompt_ids", "messages",      "id", "n", "seed", "temp", "top_k",
-                                           "top_p",  "min_p",      "repeat_penalty"};
-    for (const auto& entry : line.items())
-      if (std::ranges::count(keys, entry.key()) == 0)
-        refuse("unknown key '{}'; {}", printable(entry.key()), suggest(entry.key(), keys, "the keys are"));
-    Sampling& s = reply.request.sampling;
-    s = {line.value("temp", s.temperature),
-         line.value("top_k", s.top_k),
-         line.value("top_p", s.top_p),
-         line.value("min_p", s.min_p),
-         line.value("repeat_penalty", s.repeat_penalty),
-         line.value("seed", s.seed)};
-    reply.request.limit = line.value("n", reply.request.limit);
-    reply.id = line.value("id", Json());
-    return reply;
-  }
-
-  /// Any failure in `body` is blamed on that line.
-  void at_line(size_t number, const std::function<void()>& body) const {
-    try {
-      body();
-    } catch (const std::exception& error) {
-      if (jsonl_.empty()) throw;
-      refuse("{}:{}: error: {}", jsonl_, number, error.what());
-    }
-  }
-
-  void read_requests() {
-    const std::string text = read_text(jsonl_);
-    const auto shallow = [](int depth, Json::parse_event_t, Json&) {
-      if (depth > 16) refuse("the JSON is nested more than 16 deep. Flatten it");
-      return true;
+  void read_requests(const Model& model, Prompter& prompter) {
+    const RequestSettings defaults = sampling_.settings(model);
+    const auto add = [&](const RequestLine& request, size_t line) {
+      const bool is_text = std::holds_alternative<std::string>(request.prompt);
+      waiting_.push_back({.prompt = prompter.tokens_of(request, load_.longest_context(model)),
+                          .settings = request.settings,
+                          .id = request.id,
+                          .line = line,
+                          .is_chat = is_text ? chat_ : std::holds_alternative<Conversation>(request.prompt)});
     };
-    for (size_t start = 0, number = 1; start < text.size(); number++) {
-      const std::string line = text.substr(start, text.find('\n', start) - start);
-      start += line.size() + 1;
-      if (line.find_first_not_of(" \t") == std::string::npos) continue;
-      at_line(number, [&] { replies_.push_back(parse_request(Json::parse(line, shallow))); });
-      lines_.push_back(number);
+    if (!jsonl_.empty()) {
+      for_each_line(jsonl_,
+                    [&](std::string_view line, size_t number) { add(read_request_line(line, defaults), number); });
+    } else if (prompt_.ids.empty()) {
+      add({.prompt = prompt_.text(), .settings = defaults}, 0);
+    } else {
+      add({.prompt = prompt_.tokens(), .settings = defaults}, 0);
     }
   }
 
   void write_logits(Engine& engine) const {
-    const std::vector<Token>& prompt = replies_[0].request.prompt;
-    HostTensor logits{DType::kF32, {std::ssize(prompt), model_->vocabulary}};
+    const std::vector<Token>& prompt = waiting_[0].prompt;
+    HostTensor logits{DType::kF32, {std::ssize(prompt), engine.model().vocabulary}};
     engine.score(prompt, [&](int64_t, std::span<const float> row) {
       logits.bytes.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
     });
     write_file(logits_file_, write_npy(logits));
   }
 
-  void serve(Engine& engine) {
+  /// Keeps enough queued that a batch is full again even if all of its requests end at once.
+  void top_up(Generator& generator, const Tokenizer* tokenizer) {
+    for (; !waiting_.empty() && generator.pending() < size_t{2} * kMostSequences; waiting_.pop_front()) {
+      Waiting& next = waiting_.front();
+      Request request = sampling_.request(std::move(next.prompt), next.settings, tokenizer);
+      Reply reply{.id = next.id, .prompt_tokens = request.prompt.size(), .seed = request.sampling.seed};
+      if (tokenizer) reply.words.emplace(*tokenizer, next.is_chat);
+      replies_.emplace(generator.submit(std::move(request)), std::move(reply));
+    }
+  }
+
+  void serve(Engine& engine, const Tokenizer* tokenizer) {
     const bool streams = jsonl_.empty() && !json_;
     Generator generator(engine);
-    std::map<SequenceId, Reply*> open;
-    for (size_t i = 0; i < replies_.size(); i++)
-      at_line(lines_.empty() ? 0 : lines_[i], [&] { open[generator.submit(replies_[i].request)] = &replies_[i]; });
-    for (size_t printed = 0; !generator.idle();) {
+    for (const Waiting& request : waiting_)
+      if (!jsonl_.empty()) blame_line(jsonl_, request.line, [&] { generator.check(request.prompt); });
+    for (top_up(generator, tokenizer); !generator.idle(); top_up(generator, tokenizer)) {
       for (const Generator::Output& result : generator.step())
-        if (const std::string more = open.at(result.request)->add(result); streams) output(more);
-      for (; printed < replies_.size() && replies_[printed].stop != Stop::kNone; printed++) {
-        streams ? output("\n") : output_json(replies_[printed].json(), jsonl_.empty() ? 2 : -1);
-        if (streams && replies_[printed].stop == Stop::kContext)
-          note("The context is full. Raise -c for a longer text.");
+        if (const std::string more = replies_.at(result.request).add(result); streams) output(more);
+      for (; !replies_.empty() && replies_.begin()->second.stop != Stop::kNone; replies_.erase(replies_.begin())) {
+        const Reply& reply = replies_.begin()->second;
+        streams ? output("\n") : output_json(reply.json(), jsonl_.empty() ? 2 : -1);
+        if (streams && reply.stop == Stop::kContext) note("The context is full. Raise -c for a longer text.");
       }
     }
   }
@@ -179,13 +154,12 @@ class Generate : public Command {
   LoadFlags load_;
   PromptFlags prompt_;
   SamplingFlags sampling_;
+  ChatFlags chat_flags_;
   std::string jsonl_, logits_file_;
   int64_t parallel_ = 32;
   bool chat_ = false, json_ = false;
-  std::optional<Model> model_;
-  std::optional<Tokenizer> tokenizer_;
-  std::vector<Reply> replies_;
-  std::vector<size_t> lines_;
+  std::deque<Waiting> waiting_;
+  std::map<SequenceId, Reply> replies_;  ///< Those not yet printed. Their ids rise in the order of the lines.
 };
 
 }  // namespace

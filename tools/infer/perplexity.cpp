@@ -31,12 +31,12 @@ class Perplexity : public Command {
     std::vector<Token> tokens;
     if (prompt_.ids.empty()) {
       const Tokenizer tokenizer(model.files);
-      start = tokenizer.encode("", true);
-      tokens = tokenizer.encode(prompt_.text(), false);
+      if (tokenizer.adds_bos()) start = {tokenizer.bos()};
+      tokens = tokenizer.encode(prompt_.text(), {.framed = false});
     } else {
       tokens = prompt_.tokens();
     }
-    if (load_.options.context == 0) load_.options.context = std::min<int64_t>(model.context, 512);
+    if (load_.options.context == 0) load_.options.context = std::min<int64_t>({model.context, model.window, 512});
     if (start.size() + tokens.size() < 2 || load_.options.context < 2)
       refuse("perplexity needs a text and a context of at least two tokens. Give more");
     const std::unique_ptr<Engine> engine = load_.load(model);
@@ -54,6 +54,7 @@ class Perplexity : public Command {
       });
       show_progress("scoring", std::min(first + each, tokens.size()), tokens.size());
     }
+    prompt_.warn_of_unread_input();
     load_.take_profile(*engine);
     load_.report_profiles();
     const double perplexity = std::exp(total / static_cast<double>(count));

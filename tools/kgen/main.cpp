@@ -14,5 +14,9 @@ int main(int argc, char** argv) {
       {"probe", "Find the target and PTX version that the card and its driver run", probe_command},
       {"targets", "List the SM targets", targets_command},
   });
-  return run_program("kgen", "kgen: an ahead-of-time GPU kernel compiler", kCommands, {argv + 1, argv + argc});
+  return run_program({.name = "kgen",
+                      .speaker = "kgen",
+                      .summary = "kgen: an ahead-of-time GPU kernel compiler",
+                      .commands = kCommands},
+                     {argv + 1, argv + argc});
 }

@@ -1,6 +1,7 @@
 // kgen run
 #include "compiler/model.h"
 #include "tools/infer/commands.h"
+#include "tools/infer/llama_flags.h"
 #include "tools/kgen/source_flags.h"
 
 namespace kgen {
@@ -19,6 +20,7 @@ class Run : public Command {
   }
 
   ExitStatus run() override {
+    rest_ = with_long_flags(rest_);
     const auto has = [&](std::initializer_list<std::string> flags) {
       return std::ranges::any_of(flags, [&](const std::string& flag) {
         return std::ranges::any_of(rest_, [&](const std::string& word) {

@@ -9,6 +9,7 @@
 #include "support/small_floats.h"
 #include "test/common/tool.h"
 #include "tools/harness/compare.h"
+#include "tools/harness/inputs.h"
 
 namespace kgen::test {
 namespace {
