@@ -121,6 +121,17 @@ BundleData merge(std::vector<BundleData> parts, size_t targets) {
   return bundle;
 }
 
+/// No schedule uses an instruction that its target emulates, but thread IR and CUDA sources may.
+void warn_of_emulation(const BundleData& bundle, const Warn& warn) {
+  for (const BundledKernel& kernel : bundle.kernels)
+    for (const Image& image : kernel.images)
+      if (image.code->cubin.find("__cuda_syscall_") != std::string::npos)
+        warn(
+            strf("kernel '{}' has an instruction that {} leaves to the driver, such as a multicast copy. That is slow "
+                 "and may take gigabytes of device memory, so use plain copies there",
+                 kernel.signature.name, image.target));
+}
+
 }  // namespace
 
 Program Program::parse(const Source& source, const std::vector<std::string>& defines) {
@@ -193,6 +204,7 @@ BundleData compile_bundle(const Program& program, std::span<const Target* const>
   jobs.report(parts, targets.size());
   BundleData bundle = merge(std::move(parts), targets.size());
   bundle.recipe = program.recipe;
+  warn_of_emulation(bundle, build.warn);
   return bundle;
 }
 

@@ -1,4 +1,4 @@
-R"ptx(
+R"ptx(// Written by kgen.
 
 	// .globl	probe__main
 .extern .shared .align 1024 .b8 shared[];

@@ -1,8 +1,6 @@
 // Properties that every example has on every target.
-#include "compiler/pipeline.h"
-#include "emit_ptx/assembler.h"
-#include "emit_ptx/emit.h"
 #include "test/common/tool.h"
+#include "test/unit/compiler/assembling.h"
 
 namespace kgen::test {
 namespace {
@@ -58,28 +56,14 @@ TEST_P(Examples, StayWithinEachTarget) {
   }
 }
 
-TEST_P(Examples, TheAssemblerTakesThemForEveryTargetThatItKnows) {
-  std::vector<const Target*> known;
-  for (const Target& target : targets())
-    if (find_assembler(pair_for(target), {}).assembler) known.push_back(&target);
-  if (known.empty()) GTEST_SKIP() << "there is no ptxas";
-  for (const BundledKernel& kernel : compile_bundle(program, known, {}).kernels) {
-    for (const Image& image : kernel.images) {
-      ASSERT_FALSE(image.code->cubin.empty()) << image.target;
-      for (size_t i = 0; i < image.resources.size(); i++)
-        EXPECT_EQ(image.resources[i].spill_bytes + image.resources[i].stack_bytes, 0)
-            << image.plan.entries[i].name << " on " << image.target;
-    }
+TEST_P(Examples, AssembleForEveryFamilyWithNoSpills) {
+  for (const Target* target : target_families()) {
+    const Assembled result = expect_assembles(lower(program, *target, {.options = {.for_any_card = true}}));
+    for (const auto& [entry, used] : result.resources)
+      EXPECT_EQ(used.spill_bytes + used.stack_bytes, 0) << entry << " on " << target->name();
+    // wgmma_test.cpp explains these notes.
+    EXPECT_THAT(result.log, testing::Not(testing::HasSubstr("(C75")));
   }
-}
-
-// Its notes C7500 to C7599 say that it serialised wgmma, or ignored setmaxnreg.
-TEST_P(Examples, TheAssemblerKeepsWgmmaAsynchronous) {
-  const Lowered lowered = lower(program, parse_target("90a"), {});
-  const Assembler* assembler = find_assembler(lowered.pair, {}).assembler;
-  if (!assembler) GTEST_SKIP() << "there is no ptxas for sm_90a";
-  EXPECT_THAT(assembler->assemble(emit_ptx(lowered.kernels, lowered.pair), *lowered.pair.target).log,
-              testing::Not(testing::HasSubstr("(C75")));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Examples, testing::ValuesIn(example_names()),
