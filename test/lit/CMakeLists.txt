@@ -6,7 +6,7 @@ if(NOT KGEN_LIT OR NOT KGEN_FILECHECK)
 endif()
 cmake_path(GET KGEN_FILECHECK PARENT_PATH tools)
 
-foreach(folder ir ptx errors commands)
+foreach(folder ir llvm ptx errors commands)
   add_test(NAME lit.${folder} COMMAND ${KGEN_LIT} -j 1 -sv --show-unsupported -Dbuild=${PROJECT_BINARY_DIR}
                                       -Dtools=${tools} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
 endforeach()

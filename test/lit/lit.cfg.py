@@ -16,8 +16,12 @@ config.environment["PATH"] = os.pathsep.join([f"{build}/bin", lit_config.params[
 config.environment["KGEN_CACHE_DIR"] = f"{build}/test/cache"
 config.environment["KGEN_DEVICE"] = "sim"
 
+# Under `%counts`, each of these that no directive matches is an error, so a CHECK-COUNT is exact.
+counted = [".entry", ".local", "mma.sync", "wgmma.mma_async", "dp4a."]
+
 # `%refused COMMAND` must exit with 1 and `%exits N COMMAND` with N. Its messages go to standard output.
 config.substitutions += [
+    ("%counts", "FileCheck " + " ".join(f"--implicit-check-not={word}" for word in counted)),
     ("%refused", "%exits 1"),
     ("%exits", """sh -c '"$@" 2>&1; test $? = $0'"""),
     ("%examples", f"'{root}/examples'"),
