@@ -7,6 +7,7 @@ import pytest
 SOURCE = """
 kernel project(x: f32[M, 64], const w: f16[N, 64], gain: f32) -> (y: f32[M, N]) { y = linear(rmsnorm(x), w) * gain }
 kernel remember(inout cache: f32[8, 4], rows: f32[T, 4], slots: i32[T]) { store(cache, rows, slots) }
+kernel unpack(w: q8_0[1, 32]) -> (y: f32[1, 32]) { y = w }
 """
 X = np.random.default_rng(1).standard_normal((3, 64), dtype=np.float32)
 W = np.random.default_rng(2).standard_normal((40, 64)).astype(np.float16)
@@ -68,6 +69,21 @@ def test_pytorch_on_the_current_stream_and_in_a_graph(kernels):
     late.copy_(x)
     graph.replay()
     expect_product(y.cpu())
+
+
+# pytorch/pytorch#83158
+def test_one_row_of_blocks_may_come_with_any_row_stride(kernels):
+    described = kernels.unpack._parameters[0]._describe("uint8", shape=[1, 34], strides=[1, 1])
+    assert list(described.shape[:2]) == [1, 32]
+
+
+def test_one_row_of_blocks_from_pytorch(kernels):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no card")
+    block = np.concatenate([np.array([0.5], np.float16).view(np.uint8), np.arange(32, dtype=np.uint8)])
+    row = torch.tensor(block, device="cuda").as_strided((1, 34), (1, 1))
+    assert kernels.unpack(row).tolist() == [[i / 2 for i in range(32)]]
 
 
 def test_cupy(kernels):

@@ -103,6 +103,51 @@ TEST(CallRules, HugeAndTinyActivationsSurviveFast) {
   }
 }
 
+TEST(CallRules, AWindowReachesEquallyFarBothWays) {
+  const Subject subject(
+      "kernel k(q: f16[1, S, 1, 64], k: f16[1, 40, 1, 64], v: f16[1, 40, 1, 64]) -> (y: f32[1, S, 1, 64]) {"
+      " y = attention(q, k, v, causal = false, window = 3) }");
+  for (const int queries : {3, 40}) {
+    // With equal scores a query's result is the mean of the positions that it sees.
+    CallData call = subject.seeded({{"S", queries}});
+    Numbers positions;
+    for (int key = 0; key < 40; key++) positions.insert(positions.end(), 64, key);
+    assign(call.tensors[0], {0});
+    assign(call.tensors[2], positions);
+    subject.expect_result(call, [&](const Numbers& y) {
+      for (int query = 0; query < queries; query++) {
+        const int position = 40 - queries + query;
+        const double mean = (std::max(position - 2, 0) + std::min(position + 2, 39)) / 2.0;
+        EXPECT_NEAR(y[size_t{64} * query], mean, 1e-4) << "query " << query;
+      }
+    });
+    subject.expect_matches(call);
+  }
+}
+
+TEST(CallRules, DimensionsAreExactIntegers) {
+  const Subject subject(
+      "kernel k(unread: f32[0, N], x: i32[1]) -> (y: i32[1]) {"
+      " y = (x + (N - 1)) - cast(N * 2 - 3, i32) + cast(-N, i32) * 3 }");
+  CallData call = subject.seeded({{"N", 16777218}});
+  assign(call.tensors[1], {1});
+  subject.expect_result(call,
+                        [](const Numbers& y) { EXPECT_THAT(y, ElementsAre(1 + 16777217 - 33554433 - 50331654)); });
+  subject.expect_matches(call);
+}
+
+TEST(CallRules, IntegerDivisionTruncatesAndFp8Saturates) {
+  const Subject divide("kernel k(a: i32[4], b: i32[4]) -> (y: i32[4]) { y = a / b }");
+  CallData call = divide.seeded();
+  assign(call.tensors[0], {7, -7, 7, 7});
+  assign(call.tensors[1], {2, 2, -2, 0});
+  divide.expect_result(call, [](const Numbers& y) { EXPECT_THAT(y, ElementsAre(3, -3, -3, 0)); });
+  const Subject narrow("kernel k(x: f32[3]) -> (y: f8e4m3[3]) { y = x }");
+  call = narrow.seeded();
+  assign(call.tensors[0], {HUGE_VAL, -HUGE_VAL, 1000});
+  narrow.expect_result(call, [](const Numbers& y) { EXPECT_THAT(y, ElementsAre(448, -448, 448)); });
+}
+
 TEST(CallRules, ArgmaxTakesTheFirstOfEquals) {
   const Subject subject("kernel k(x: f32[2, N]) -> (y: i32[2]) { y = argmax(x) }");
   for (const int length : {50, 50000}) {

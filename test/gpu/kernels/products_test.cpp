@@ -95,5 +95,26 @@ TEST(Products, AWidthThatKQuantsCannotHold) {
       .expect_all_match({{{"M", 1}}, {{"M", 4}}, {{"M", 12}}});
 }
 
+// A one-row product fetches what its epilogue reads ahead of time, before an id on the device is known.
+TEST(Products, AnEpilogueThatGathers) {
+  Subject(for_types("kernel sum_$(x: f32[M, 256], const w: $[96, 256], r: f32[M, 96], const rows: f32[9, 96], "
+                    "ids: i32[M]) -> (y: f32[M, 96]) { y = linear(x, w) + r + embed(rows, ids) }\n"
+                    "kernel twice_$(x: f32[M, 256], const w: $[96, 256], const rows: f16[9, 96], a: i32[M], "
+                    "b: i64[M]) -> (y: f32[M, 96]) { y = linear(x, w) * embed(rows, a) + embed(rows * 2, b) }",
+                    {DType::kF16, DType::kQ4K}))
+      .expect_all_match({{{"M", 1}}, {{"M", 4}}});
+}
+
+// thu-ml/SageAttention#287. The tensor cores cut each sum off, so an error would grow with K, and all one way.
+TEST(Products, LongFp8SumsKeepTheirPrecision) {
+  const Subject subject("kernel k(a: f8e4m3[32, 14336], b: f8e4m3[32, 14336]) -> (y: f32[32, 32]) { y = linear(a, b) }",
+                        "--schedule gemm.splits=1", {"sm_89", "sm_90a", "sm_120"});
+  const CallData inputs = subject.seeded();
+  const CallData wanted = run_reference(subject.kernel(), inputs);
+  for (const Subject::Place& place : subject.places())
+    EXPECT_LT(compare("y", place.run(subject.kernel(), inputs).tensors[2], wanted.tensors[2], 0).error, 1e-6)
+        << place.name;
+}
+
 }  // namespace
 }  // namespace kgen::test

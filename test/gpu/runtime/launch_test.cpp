@@ -48,6 +48,22 @@ TEST_F(Launching, RefusesWrongArgumentsByName) {
   EXPECT_TRUE(axpy_works(bundle, device));
 }
 
+// pytorch/pytorch#83158
+TEST_F(Launching, AnAxisOfSizeOneMayHaveAnyStride) {
+  const std::string bytes =
+      compile("kernel k(strided x: f32[2, 1, 4]) -> (strided y: f32[2, 1, 4]) { y = x }", "--target 60 --no-cubin");
+  const Kernel copy(Bundle(bytes.data(), bytes.size()), device, "k");
+  for (const int64_t stride : {int64_t{-7}, int64_t{1}, INT64_MAX}) {
+    std::array arguments = {tensor(x, KGEN_F32, {2, 1, 4}), tensor(y, KGEN_F32, {2, 1, 4})};
+    for (kgen_argument& argument : arguments) std::ranges::copy(std::array<int64_t, 3>{8, stride, 1}, argument.strides);
+    y.fill(0);
+    copy.launch(nullptr, arguments);
+    std::vector<float> result = download<float>(y);
+    result.resize(12);
+    EXPECT_THAT(result, ElementsAre(0, 1, 2, 3, 0, 0, 0, 0, 8, 9, 10, 11));
+  }
+}
+
 TEST_F(Launching, ChecksBoundsAndTheWorkspace) {
   const Kernel shares(bundle, device, "shares");
   const Buffer in = upload<float>(device, {1, 1, 2, 4});

@@ -80,6 +80,20 @@ TEST(Failures, AfterAStickyFaultEveryCallGivesTheFirstCause) {
   EXPECT_TRUE(axpy_works(simple_bundle(), Device("sim:id=healthy")));
 }
 
+// cuda.h says of each that the process must be restarted.
+TEST(Failures, EveryResultThatTheDriverCallsStickyLosesTheDevice) {
+  for (const int result : {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
+    const Device device(strf("sim:fail=cuMemGetInfo_v2:{}", result).c_str());
+    EXPECT_EQ(status_of([&] { device.free_bytes(); }), KGEN_DEVICE_LOST) << result;
+    EXPECT_EQ(status_of([&] { const Stream stream(device); }), KGEN_DEVICE_LOST) << result;
+  }
+}
+
+TEST(Failures, AnIntegratedCardCountsThePageCacheAsFree) {
+  // The simulated driver reports an eighth of this, and any host that runs the tests can spare it all.
+  EXPECT_EQ(Device("sim:integrated=on,memory=64").free_bytes(), 64U << 20);
+}
+
 TEST(Failures, AForkedChildGetsAClearError) {
   const Device device("sim");
   const pid_t child = fork();

@@ -109,6 +109,15 @@ TEST(Images, PtxThatIsTooNewNamesBothVersionsAndTheDriver) {
                     HasSubstr("kgen compile test.kg --target sm_86 --min-driver 12.4")));
 }
 
+TEST(Images, PtxThatTheDriverRefusesIsNotBlamedOnTheTarget) {
+  const auto refusal = [](const char* card) {
+    return failure_of([&] { Kernel(bundle_for("--target 86 --no-cubin"), Device(card), "axpy"); });
+  };
+  EXPECT_THAT(refusal("sim:8.6,ptx=218"), HasSubstr("the fault lies with the kgen that wrote it"));
+  EXPECT_THAT(refusal("sim:8.6,ptx=221"), HasSubstr("Install the driver's libnvidia-ptxjitcompiler"));
+  EXPECT_THAT(refusal("sim:8.6,ptx=223"), HasSubstr("Unset CUDA_DISABLE_PTX_JIT"));
+}
+
 // halide/Halide#4965
 TEST(Images, AnImageNewerThanTheCardNamesBothAndTheFix) {
   EXPECT_EQ(status_of([] { Kernel(bundle_for("--target 90"), Device("sim:7.5"), "axpy"); }), KGEN_UNSUPPORTED_TARGET);

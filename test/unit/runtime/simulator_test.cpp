@@ -42,6 +42,24 @@ TEST(Simulator, OutOfBounds) {
               AllOf(HasSubstr("thread (63"), HasSubstr("shared memory")));
 }
 
+TEST(Simulator, AReadJustPastATensorNamesItsTrueSize) {
+  const std::string bytes = compile(R"(thread kernel past(x: u8[N]) -> (y: u8[1]) {
+    launch main(x, y, N) grid(1)
+    function main(%x: ptr, %y: ptr, %n: u64) threads(1) {
+      %end: u64 = add %x, %n
+      %byte: u32 = load.global.u8 %end
+      store.global.u8 %y, %byte
+    }
+  })",
+                                    "--target 90 --no-cubin");
+  const Device device("sim:id=past");
+  const Buffer x(device, 5);
+  const Buffer y(device, 1);
+  Kernel(Bundle(bytes.data(), bytes.size()), device, "past")
+      .launch(nullptr, {tensor(x, KGEN_U8, {5}), tensor(y, KGEN_U8, {1})});
+  EXPECT_THAT(failure_of([&] { device.synchronize(); }), AllOf(HasSubstr("out-of-bounds read"), HasSubstr(" 5 bytes")));
+}
+
 TEST(Simulator, Misaligned) {
   EXPECT_THAT(verdict("%p: u64 = add %y, 2; store.global %p, %t"), HasSubstr("misaligned"));
 }
@@ -66,6 +84,21 @@ TEST(Simulator, AMissingWait) {
   };
   EXPECT_THAT(copy("copy.wait 1"), HasSubstr("unfinished copy"));
   EXPECT_EQ(copy("copy.wait 0"), "");
+}
+
+// deepseek-ai/DeepEP#642
+TEST(Simulator, AStageThatIsRefilledWithNoProxyFence) {
+  const auto refill = [](const char* fence) {
+    const char* fill = "if %first {; mbarrier.expect 512, 256; copy.bulk 0, %y, 256, 512; }";
+    return verdict(
+        strf("%first: i1 = eq %t, 0; if %first {{; mbarrier.init 512, 1; fence.async; }}; barrier; {0};"
+             "mbarrier.wait 512, 0; %v: u32 = load.shared %at; {1}; barrier; {0};"
+             "mbarrier.wait 512, 1; %s: u32 = atomic.add.global %y, %v",
+             fill, fence));
+  };
+  EXPECT_THAT(refill("barrier.warp"), HasSubstr("fence.proxy.async"));
+  EXPECT_THAT(refill("fence"), HasSubstr("fence.proxy.async"));
+  EXPECT_EQ(refill("fence.async"), "");
 }
 
 TEST(Simulator, Deadlocks) {
@@ -99,6 +132,9 @@ TEST(Simulator, RejectsWhatItsDriverWouldAndWhatItLacks) {
   EXPECT_THAT(ptx_verdict("sim:8.6,cuda=11.8", ".version 8.0\n.target sm_86", ""), HasSubstr("(222)"));
   EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "griddepcontrol.wait;"),
               HasSubstr("not supported on sm_80"));
+  const std::string jump = ".reg .b32 %i; mov.b32 %i, 0; table: .branchtargets end; brx.idx %i, table; end:";
+  EXPECT_EQ(ptx_verdict("sim", ".version 6.0\n.target sm_61", jump), "");
+  EXPECT_THAT(ptx_verdict("sim", ".version 5.0\n.target sm_61", jump), HasSubstr("6.0"));
   EXPECT_THAT(ptx_verdict("sim", ".version 7.8\n.target sm_80", "pmevent 1;"),
               HasSubstr("does not know this instruction"));
 }
