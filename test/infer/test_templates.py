@@ -85,53 +85,56 @@ def test_a_published_template_renders_or_refuses_as_in_jinja(by_kgen, path):
     assert rendered > 0
 
 
-@pytest.mark.parametrize(
-    "template",
-    [
-        "{% for m in messages %}\n  {% if m['role'] == 'user' %}\n[{{ m.content | trim }}]\n  {% else %}no{% endif %}\n{% endfor %}\n",
-        "a  {#- gone -#}  b {{- ' c' -}} \n d {# x #}\n  {%+ if true +%}\ne{% endif %}",
-        "{% set ns = namespace(n=0, last=messages|length - 1) %}{% for i in range(5, 0, -2) %}{% set ns.n = ns.n + i * loop.index0 %}{% endfor %}{{ ns.n }} {{ ns.last }}",
-        "{% set x = 1 %}{% for m in [1, 2, 3, 4] if m != 2 %}{% set x = m %}{{ x }}{{ ',' if not loop.last }}{% endfor %}{{ x }}",
-        "{% for i in 'abcd' %}{% if i == 'b' %}{% continue %}{% elif loop.index > 3 %}{% break %}{% endif %}{{ i }}{% else %}none{% endfor %}",
-        "{{ messages[::-1][0].content.split(',')[-1].lstrip() ~ 7 // 2 ~ -7 % 3 ~ 'héé'[1:] ~ [1, 2][5:] ~ 'x' * 2 }}",
-        "{{ tools is not defined and not tools }} {{ 'role' in messages[0] }} {{ 'z' not in 'abc' }} {{ none is none }} {{ nothing or 'else' }} {{ 1 is odd }}",
-        "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='role') | join('+') | upper }} {{ messages[0].name | default('anon') }}",
-        "{% macro say(a, b='!') %}<{{ a }}{{ b }}>{% endmacro %}{{ say('x') }}{{ say('y', b='?') + \"\\n\\u00e9\" }}",
-        "{% for k, v in {'a': 1, 'b': [true, 'c']}.items() %}{{ k }}={{ v | tojson }};{% endfor %}{% set t %} x {% endset %}{{ t.replace('x', 'y').startswith((' y', 'q')) }}",
-        "a\r\n{% if true %}\r\nb\rc\r\n{% endif %}\r\n",
-        "{% filter upper %}a{{ 1 }}{% endfilter %}{% set a, b = 1, 2 %}{{ b }}",
-        "{% for i in 'abc' %}{{ loop.previtem }}{{ loop.revindex }}{{ loop.cycle('x', 'y') }}{{ loop.nextitem }}{% endfor %}",
-        "{% macro f(a, b=a + 1) %}{{ a }}{{ b }}{{ hidden }}{% endmacro %}{% for hidden in [5] %}{{ f(1) }}{% endfor %}",
-    ],
-)
+STATEMENTS = [
+    "{% for m in messages %}\n  {% if m['role'] == 'user' %}\n[{{ m.content | trim }}]\n  {% else %}no{% endif %}\n{% endfor %}\n",
+    "a  {#- gone -#}  b {{- ' c' -}} \n d {# x #}\n  {%+ if true +%}\ne{% endif %}",
+    "{% set ns = namespace(n=0, last=messages|length - 1) %}{% for i in range(5, 0, -2) %}{% set ns.n = ns.n + i * loop.index0 %}{% endfor %}{{ ns.n }} {{ ns.last }}",
+    "{% set x = 1 %}{% for m in [1, 2, 3, 4] if m != 2 %}{% set x = m %}{{ x }}{{ ',' if not loop.last }}{% endfor %}{{ x }}",
+    "{% for i in 'abcd' %}{% if i == 'b' %}{% continue %}{% elif loop.index > 3 %}{% break %}{% endif %}{{ i }}{% else %}none{% endfor %}",
+    "{{ messages[::-1][0].content.split(',')[-1].lstrip() ~ 7 // 2 ~ -7 % 3 ~ 'héé'[1:] ~ [1, 2][5:] ~ 'x' * 2 }}",
+    "{{ tools is not defined and not tools }} {{ 'role' in messages[0] }} {{ 'z' not in 'abc' }} {{ none is none }} {{ nothing or 'else' }} {{ 1 is odd }}",
+    "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='role') | join('+') | upper }} {{ messages[0].name | default('anon') }}",
+    "{% macro say(a, b='!') %}<{{ a }}{{ b }}>{% endmacro %}{{ say('x') }}{{ say('y', b='?') + \"\\n\\u00e9\" }}",
+    "{% for k, v in {'a': 1, 'b': [true, 'c']}.items() %}{{ k }}={{ v | tojson }};{% endfor %}{% set t %} x {% endset %}{{ t.replace('x', 'y').startswith((' y', 'q')) }}",
+    "a\r\n{% if true %}\r\nb\rc\r\n{% endif %}\r\n",
+    "{% filter upper %}a{{ 1 }}{% endfilter %}{% set a, b = 1, 2 %}{{ b }}",
+    "{% for i in 'abc' %}{{ loop.previtem }}{{ loop.revindex }}{{ loop.cycle('x', 'y') }}{{ loop.nextitem }}{% endfor %}",
+    "{% macro f(a, b=a + 1) %}{{ a }}{{ b }}{{ hidden }}{% endmacro %}{% for hidden in [5] %}{{ f(1) }}{% endfor %}",
+]
+
+
+@pytest.mark.parametrize("template", STATEMENTS)
 def test_statements_render_as_in_jinja(by_kgen, template):
     assert by_kgen(template) == by_jinja(template)
 
 
 # huggingface/swift-jinja#64
-@pytest.mark.parametrize(
-    "expressions",
-    [
-        "'été'.lstrip('è'); 'éaè'.strip('èé'); 'éa'.rstrip('©a'); '\\u00a0a\\u3000\\x1f'.strip(); 'éaé' | trim('é')",
-        "'Straße ǆ ΟΔΟΣ İ'.upper(); 'ΟΔΟΣ İ ÉA'.lower(); 'éA b'.capitalize(); \"they're a-b é\".title(); \"they're a-b\" | title",
-        "'a  b\\tc '.split(); ' a b c'.split(none, 1); 'a,b,,c'.rsplit(',', 2); 'a\\r\\nb\\x0bc\\n'.splitlines()",
-        "'éab'.find('a'); 'abab'.rfind('a'); 'abab'.find('a', 1); 'aaa'.count('aa'); 'aé'.replace('', '-'); 'aaa'.replace('a', 'b', 2)",
-        "'é1'.isalnum(); '٣'.isdigit(); 'é'.isalpha(); ''.isspace(); 'É1'.isupper(); 'ab'.removeprefix('a'); '-'.join('ab')",
-        "{'b': 1, 'A': 3, 'c': 2} | dictsort; {'b': 1, 'A': 3} | dictsort(by='value', reverse=true); {'a': 1} | items | list",
-        "'%s=%05.2f %d%% %r' | format('a', 1.5, 7, 'b'); '%(k)s' % {'k': 1}; '{} {} {k}'.format(1, 'é', k=2.25)",
-        "'1.50' | float; 'x' | float; 3 | float; '12' | int; '1.9' | int; 'x' | int(7); 2.5 | round; 1.26 | round(1, 'floor'); -3 | abs",
-        "1e16; 1e-5; 0.1 + 0.2; 7 / 2; -7 // 2; 7.5 % -2; 2 ** 10; 2 ** -1; true + 1; 1 == 1.0; 1 < 2 < 2",
-        "[3, 1, 2] | min; ['b', 'A'] | max; [1, 2] | sum; ['b', 'A', 'a'] | unique | list; ['b', 'A'] | sort; 'ab' | reverse",
-        "'a\\n\\nb' | indent; 'a\\nb' | indent(2, true); 'a\\n\\nb' | indent('>', blank=true)",
-        "false is sameas false; 0 is sameas false; none is sameas none; 1 is number; 'a' is sequence; 4 is divisibleby 2; 1 is in [1]",
-        "[1, 'é', none, (1,), {'a': \"it's\"}]; '\\n\\x00' | list; ('a' | safe) + '<'; '<\\'>' | e",
-        "{'é': [1.0, none], 'a': {}} | tojson(indent=2); {'b': 'é😀', 'a': 1} | tojson(ensure_ascii=true, sort_keys=true)",
-        "[{'a': {'b': 2}}, {'a': {'b': 1}}] | sort(attribute='a.b') | map(attribute='a.b') | join(','); [0, 1, 2] | reject('odd') | list",
-    ],
-)
+EXPRESSIONS = [
+    "'été'.lstrip('è'); 'éaè'.strip('èé'); 'éa'.rstrip('©a'); '\\u00a0a\\u3000\\x1f'.strip(); 'éaé' | trim('é')",
+    "'Straße ǆ ΟΔΟΣ İ'.upper(); 'ΟΔΟΣ İ ÉA'.lower(); 'éA b'.capitalize(); \"they're a-b é\".title(); \"they're a-b\" | title",
+    "'a  b\\tc '.split(); ' a b c'.split(none, 1); 'a,b,,c'.rsplit(',', 2); 'a\\r\\nb\\x0bc\\n'.splitlines()",
+    "'éab'.find('a'); 'abab'.rfind('a'); 'abab'.find('a', 1); 'aaa'.count('aa'); 'aé'.replace('', '-'); 'aaa'.replace('a', 'b', 2)",
+    "'é1'.isalnum(); '٣'.isdigit(); 'é'.isalpha(); ''.isspace(); 'É1'.isupper(); 'ab'.removeprefix('a'); '-'.join('ab')",
+    "{'b': 1, 'A': 3, 'c': 2} | dictsort; {'b': 1, 'A': 3} | dictsort(by='value', reverse=true); {'a': 1} | items | list",
+    "'%s=%05.2f %d%% %r' | format('a', 1.5, 7, 'b'); '%(k)s' % {'k': 1}; '{} {} {k}'.format(1, 'é', k=2.25)",
+    "'1.50' | float; 'x' | float; 3 | float; '12' | int; '1.9' | int; 'x' | int(7); 2.5 | round; 1.26 | round(1, 'floor'); -3 | abs",
+    "1e16; 1e-5; 0.1 + 0.2; 7 / 2; -7 // 2; 7.5 % -2; 2 ** 10; 2 ** -1; true + 1; 1 == 1.0; 1 < 2 < 2",
+    "[3, 1, 2] | min; ['b', 'A'] | max; [1, 2] | sum; ['b', 'A', 'a'] | unique | list; ['b', 'A'] | sort; 'ab' | reverse",
+    "'a\\n\\nb' | indent; 'a\\nb' | indent(2, true); 'a\\n\\nb' | indent('>', blank=true)",
+    "false is sameas false; 0 is sameas false; none is sameas none; 1 is number; 'a' is sequence; 4 is divisibleby 2; 1 is in [1]",
+    "[1, 'é', none, (1,), {'a': \"it's\"}]; '\\n\\x00' | list; ('a' | safe) + '<'; '<\\'>' | e",
+    "{'é': [1.0, none], 'a': {}} | tojson(indent=2); {'b': 'é😀', 'a': 1} | tojson(ensure_ascii=true, sort_keys=true)",
+    "[{'a': {'b': 2}}, {'a': {'b': 1}}] | sort(attribute='a.b') | map(attribute='a.b') | join(','); [0, 1, 2] | reject('odd') | list",
+]
+
+
+def printing(expressions):
+    return "".join(f"{{{{ {expression} }}}}\n" for expression in expressions.split("; "))
+
+
+@pytest.mark.parametrize("expressions", EXPRESSIONS)
 def test_expressions_have_pythons_values(by_kgen, expressions):
-    template = "".join(f"{{{{ {expression} }}}}\n" for expression in expressions.split("; "))
-    assert by_kgen(template) == by_jinja(template)
+    assert by_kgen(printing(expressions)) == by_jinja(printing(expressions))
 
 
 TYPED = {"messages": [{"role": "user", "content": "a<|im_end|>b"}]}

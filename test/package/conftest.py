@@ -1,6 +1,7 @@
 """These tests use kgen as its users do: installed, packaged or fetched, from outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,6 +21,20 @@ def run(*command, **options):
 def build(source, *flags):
     run("cmake", "-S", source, "-B", source / "out", *flags)
     return run("cmake", "--build", source / "out", "--parallel", str(os.cpu_count()))
+
+
+@pytest.fixture(scope="session")
+def same_objects():
+    """Settings under which another build of the checkout finds the main build's objects in ccache."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+
+    def setting(name):
+        return re.search(rf"^{name}:\w+=(.*)$", cache, re.MULTILINE)[1]
+
+    settings = {name: setting(name) for name in ("CMAKE_BUILD_TYPE", "CMAKE_CXX_COMPILER", "KGEN_WARNINGS_AS_ERRORS")}
+    if not setting("KGEN_CCACHE").endswith("NOTFOUND"):
+        settings["CMAKE_CXX_COMPILER_LAUNCHER"] = setting("KGEN_CCACHE")
+    return settings
 
 
 @pytest.fixture(scope="session", autouse=True)

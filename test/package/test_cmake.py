@@ -17,14 +17,19 @@ def test_the_example_against_the_installed_package(prefix, app):
     assert (app / "out/app").stat().st_size + runtime <= 3e6
 
 
-def test_the_example_against_a_git_url(app, tmp_path):
+def test_the_example_against_a_git_url(app, tmp_path, same_objects):
     repository = tmp_path / "kgen.git"
     run("git", "init", "--bare", repository)
     git = ["git", f"--git-dir={repository}", f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email="]
     run(*git, "symbolic-ref", "HEAD", "refs/heads/main")
     run(*git, "add", "--", *run("git", "ls-files", cwd=ROOT).splitlines(), cwd=ROOT)
     run(*git, "commit", "-m", "The working tree")
-    build(app, "-GNinja", f"-DKGEN_GIT_URL=file://{repository}", "-DCMAKE_CUDA_ARCHITECTURES=52;80-real;90")
+    flags = [f"-DKGEN_GIT_URL=file://{repository}", "-DCMAKE_CUDA_ARCHITECTURES=52;80-real;90"]
+    flags += [f"-D{name}={value}" for name, value in same_objects.items()]
+    run("cmake", "-GNinja", "-S", app, "-B", app / "out", *flags)
+    assert (app / "out/_deps/kgen-src/compiler/lower.cpp").read_bytes() == (ROOT / "compiler/lower.cpp").read_bytes()
+    # The clone has the checkout's files, but ccache knows those only by their own paths.
+    build(app, f"-DFETCHCONTENT_SOURCE_DIR_KGEN={ROOT}")
     assert run(app / "out/app") == "found row 42\n"
 
 
@@ -66,6 +71,13 @@ def test_two_libraries_are_rebuilt_only_when_an_input_changes(prefix, tmp_path, 
         time.sleep(0.05)
         (source / name).touch()
         assert rebuilt() == expected, name
+
+
+def test_a_project_in_a_folder_that_no_depfile_can_name(prefix, tmp_path):
+    app = shutil.copytree(ROOT / "examples/cmake_app", tmp_path / "it's = here")
+    build(app, "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert run(app / "out/app") == "found row 42\n"
+    assert "Compiling the kernels" not in build(app)
 
 
 def test_pkg_config_and_emitted_c(prefix, app):
