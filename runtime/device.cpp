@@ -82,6 +82,7 @@ Device::~Device() {
     for (const auto& entry : workspaces_) kept_.push_back(entry.second.block);
     for (const MemoryPool::Block& block : kept_)
       if (block.address != 0) driver.free(block.address);
+    for (cu::Module module : waiting_modules_) driver.module_unload(module);
   });
 }
 
@@ -106,11 +107,35 @@ std::vector<cu::Stream> Device::idle_streams() {
   return idle;
 }
 
+/// The mutex must be held.
+bool Device::has_capture() const {
+  return std::ranges::any_of(streams, [&](cu::Stream stream) { return is_capturing(stream); });
+}
+
+void Device::unload(cu::Module module) noexcept {
+  clean_up([&] {
+    const std::scoped_lock lock(mutex);
+    waiting_modules_.push_back(module);
+  });
+  unload_waiting_modules();
+}
+
+void Device::unload_waiting_modules() noexcept {
+  clean_up([&] {
+    const std::scoped_lock lock(mutex);
+    try {
+      if (waiting_modules_.empty() || has_capture()) return;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that cannot answer has no capture to spoil.
+    }
+    for (cu::Module module : std::exchange(waiting_modules_, {})) driver.module_unload(module);
+  });
+}
+
 void Device::synchronize() {
   const std::scoped_lock lock(mutex);
   const Relaxed relaxed(driver);
   // Waiting for the whole context would spoil a capture.
-  if (std::ranges::none_of(streams, [&](cu::Stream stream) { return is_capturing(stream); })) {
+  if (!has_capture()) {
     check(driver.context_synchronize(), "waiting for the device");
     return;
   }

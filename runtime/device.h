@@ -28,6 +28,11 @@ class Device : public Object, public Context {
   void synchronize();
   /// Returns a block to the pool, to be reused after the work that is now on the streams that we know.
   void recycle(const MemoryPool::Block& block) noexcept;
+  /// Unloads a module now, or once none of the runtime's streams is being captured. The driver does not promise that a
+  /// capture survives an unloading, and under compute-sanitizer it does not.
+  void unload(cu::Module module) noexcept;
+  /// For the end of a capture.
+  void unload_waiting_modules() noexcept;
   /// The stream's own workspace. One that a graph may refer to is kept until the device is closed.
   cu::Pointer workspace(cu::Stream stream, uint64_t bytes);
   bool is_capturing(cu::Stream stream) const;
@@ -49,6 +54,7 @@ class Device : public Object, public Context {
 
  private:
   std::vector<cu::Stream> idle_streams();
+  bool has_capture() const;
 
   /// CUDA's per-thread stream has one handle in all threads, so its key includes the thread.
   using StreamKey = std::pair<cu::Stream, std::thread::id>;
@@ -60,6 +66,7 @@ class Device : public Object, public Context {
 
   std::map<StreamKey, Workspace> workspaces_;
   std::vector<MemoryPool::Block> kept_;
+  std::vector<cu::Module> waiting_modules_;
 };
 
 }  // namespace kgen::rt

@@ -37,9 +37,7 @@ std::shared_ptr<Module> Module::load(const std::shared_ptr<Device>& device, cons
   return module;
 }
 
-Module::~Module() {
-  device->clean_up([&] { device->driver.module_unload(native_); });
-}
+Module::~Module() { device->unload(native_); }
 
 const Module::Function* Module::find(std::string_view name) {
   const std::scoped_lock lock(mutex_);

@@ -67,6 +67,7 @@ std::shared_ptr<Graph> Stream::end_capture() {
       result = driver.graph_instantiate(&graph->native, recorded, nullptr, nullptr, 0);
     if (recorded) driver.graph_destroy(recorded);
   });
+  device->unload_waiting_modules();
   if (const std::optional<Error>& first = ending->first_error)
     fail(first->fault(), "the capture was ended without a graph, because a call in it failed: {}", first->what());
   device->check(result, result == cu::kCaptureUnjoined ? "ending a capture whose forked streams were not all joined"

@@ -150,7 +150,16 @@ class WgmmaAttention {
     for (int i = 0; i < a_.size / 16; i++)
       scores.add(queries[i], keys.plus(i / 4 * keys_ * kPanel + i % 4 * 32), i > 0);
     k_.run("wgmma.commit");
-    return {a_.has(kPages) ? k_.load(Space::kShared, Type::kU32, presence_of(stage), kProducerWarps) : Values(), run_};
+    return {a_.has(kPages) ? read_presence(stage) : Values(), run_};
+  }
+
+  /// Only the lane that will release the stage reads. A warp barrier would order the other lanes' reads as well, but
+  /// compute-sanitizer does not follow that order through the release, and reports a race with the next store.
+  Values read_presence(const Value& stage) {
+    Values words = k_.guarded(k_.lane() == 0, Value::u32(0), kProducerWarps,
+                              [&] { return k_.load(Space::kShared, Type::kU32, presence_of(stage), kProducerWarps); });
+    for (Value& word : words) word = k_.shuffle("from", word, 0);
+    return words;
   }
 
   void start_sums(Accumulator& sums, const Vars& weights) {

@@ -34,7 +34,9 @@ Subject::Subject(const std::string& source, const std::string& flags, const std:
   Defines none;
   for (const ParsedKernel& kernel : parse(Source("test.kg", source), none))
     kernels_.push_back(std::get<OpKernel>(kernel));
-  const kgen_device_info card = test_device().info();
+  // The driver takes a good part of a second to make a context, so one stays open for all subjects.
+  static const Device* const kOpen = new Device(test_device());
+  const kgen_device_info card = kOpen->info();
   for (const std::string& family : families) {
     // The card's driver compiles the PTX of older families.
     const Version capability{card.capability_major, card.capability_minor};

@@ -66,6 +66,22 @@ TEST(Failures, AtEachDriverCallInTurnNothingLeaks) {
   }
 }
 
+TEST(Failures, AModuleIsNotUnloadedDuringACapture) {
+  auto* const live_objects = simulator_export<int64_t()>("kgenSimLiveObjects");
+  const Device device("sim:id=unloading");
+  const Stream stream(device);
+  const int64_t without_module = live_objects();
+  std::optional<Kernel> axpy(std::in_place, simple_bundle(), device, "axpy");
+  const int64_t with_module = live_objects();
+  ASSERT_GT(with_module, without_module);
+  Graph(stream, [&] {
+    const int64_t before = live_objects();
+    axpy.reset();
+    EXPECT_EQ(live_objects(), before);
+  });
+  EXPECT_EQ(live_objects(), without_module);
+}
+
 TEST(Failures, AfterAStickyFaultEveryCallGivesTheFirstCause) {
   const Device device("sim:id=sticky");
   const Kernel axpy(simple_bundle(), device, "axpy");
