@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -65,5 +66,9 @@ struct Metered {
 
 template <class T>
 using Vector = std::vector<T, Metered<T>>;
+
+/// For sorting. Its sort is stable, and stays in bounds even where a NaN makes the order inconsistent.
+template <class T>
+using LinkedList = std::list<T, Metered<T>>;
 
 }  // namespace kgen::jinja

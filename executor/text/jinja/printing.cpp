@@ -99,13 +99,13 @@ class JsonWriter {
     } else if (value.list()) {
       add_each(U"[]", value.list()->items, [&](const Value& element) { add(element); });
     } else if (value.is_mapping()) {
-      Vector<const Dict::Entry*> entries;
-      for (const Dict::Entry& entry : value.dict()->entries()) entries.push_back(&entry);
-      if (style_.sort_keys) std::ranges::stable_sort(entries, less, &Dict::Entry::first);
-      add_each(U"{}", entries, [&](const Dict::Entry* entry) {
-        add_string(entry->first.is_text() ? entry->first.text() : scalar_text(entry->first));
+      LinkedList<Dict::Entry> entries(value.dict()->entries().begin(), value.dict()->entries().end());
+      if (style_.sort_keys)
+        entries.sort([](const Dict::Entry& a, const Dict::Entry& b) { return less(a.first, b.first); });
+      add_each(U"{}", entries, [&](const Dict::Entry& entry) {
+        add_string(entry.first.is_text() ? entry.first.text() : scalar_text(entry.first));
         out += style_.after_key;
-        add(entry->second);
+        add(entry.second);
       });
     } else {
       out += scalar_text(value);
@@ -140,7 +140,7 @@ class JsonWriter {
     out += brackets[0];
     depth_++;
     for (const auto& one : items) {
-      if (&one != items.data()) out += style_.between_items;
+      if (&one != &items.front()) out += style_.between_items;
       start_line();
       add_one(one);
     }

@@ -27,8 +27,8 @@ struct Keyed {
   Value element;
 };
 
-Vector<Keyed> keyed(const Values& all, const Value& case_sensitive, const Value& path) {
-  Vector<Keyed> result;
+LinkedList<Keyed> keyed(const Values& all, const Value& case_sensitive, const Value& path) {
+  LinkedList<Keyed> result;
   for (const Value& element : all) {
     const Value key = follow(element, path);
     result.push_back({.key = key.is_text() && !case_sensitive.truth() ? lower(key.text()) : key, .element = element});
@@ -36,9 +36,8 @@ Vector<Keyed> keyed(const Values& all, const Value& case_sensitive, const Value&
   return result;
 }
 
-Value sorted(Vector<Keyed> all, const Value& reverse) {
-  const auto comes_first = [&](const Value& a, const Value& b) { return reverse.truth() ? less(b, a) : less(a, b); };
-  std::ranges::stable_sort(all, comes_first, &Keyed::key);
+Value sorted(LinkedList<Keyed> all, const Value& reverse) {
+  all.sort([&](const Keyed& a, const Keyed& b) { return reverse.truth() ? less(b.key, a.key) : less(a.key, b.key); });
   List result;
   for (const Keyed& one : all) result.items.push_back(one.element);
   return result;
@@ -64,13 +63,13 @@ Value dictsort(const Value& value, const Arguments& arguments) {
 }
 
 /// For the filters whose arguments are `case_sensitive` and `attribute`.
-Vector<Keyed> keyed(const Value& value, const Arguments& arguments) {
+LinkedList<Keyed> keyed(const Value& value, const Arguments& arguments) {
   return keyed(elements(value), arguments.get(0, "case_sensitive", false), arguments.get(1, "attribute", None{}));
 }
 
 template <bool Largest>
 Value extreme(const Value& value, const Arguments& arguments) {
-  const Vector<Keyed> all = keyed(value, arguments);
+  const LinkedList<Keyed> all = keyed(value, arguments);
   if (all.empty()) return Undefined{"the extreme of nothing"};
   return (Largest ? std::ranges::max_element(all, less, &Keyed::key) : std::ranges::min_element(all, less, &Keyed::key))
       ->element;

@@ -105,6 +105,17 @@ TEST(Products, AnEpilogueThatGathers) {
       .expect_all_match({{{"M", 1}}, {{"M", 4}}});
 }
 
+// The rope reads both rows of a pair, and the sum of one must not have replaced its residual by then.
+TEST(Products, ARopeAfterAResidualInItsOwnBuffer) {
+  const Subject subject(
+      "kernel k(x: f32[1, 256], const w: f16[4096, 256], r: f32[1, 4096], at: i32[1]) -> (y: f32[1, 4096], "
+      "q: f32[1, 64, 64]) { y = linear(x, w) + r\n q = rope(reshape(y, [1, 64, 64]), at) }",
+      "--schedule gemv.rehearse=0");
+  CallData call = subject.seeded();
+  call.layout.aliases = {{4, 2}};
+  subject.expect_matches(call);
+}
+
 // thu-ml/SageAttention#287. The tensor cores cut each sum off, so an error would grow with K, and all one way.
 TEST(Products, LongFp8SumsKeepTheirPrecision) {
   const Subject subject("kernel k(a: f8e4m3[32, 14336], b: f8e4m3[32, 14336]) -> (y: f32[32, 32]) { y = linear(a, b) }",

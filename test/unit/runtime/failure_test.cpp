@@ -74,11 +74,13 @@ TEST(Failures, AModuleIsNotUnloadedDuringACapture) {
   std::optional<Kernel> axpy(std::in_place, simple_bundle(), device, "axpy");
   const int64_t with_module = live_objects();
   ASSERT_GT(with_module, without_module);
-  Graph(stream, [&] {
-    const int64_t before = live_objects();
-    axpy.reset();
-    EXPECT_EQ(live_objects(), before);
-  });
+  {
+    const Graph graph(stream, [&] {
+      const int64_t before = live_objects();
+      axpy.reset();
+      EXPECT_EQ(live_objects(), before);
+    });
+  }
   EXPECT_EQ(live_objects(), without_module);
 }
 
