@@ -99,7 +99,7 @@ def main() -> None:
     print(f"llama3-8b: {start:.2f} s from start to first token; kgen-infer and its bundle are {size / 1e6:.1f} MB")
     if not agree:
         raise SystemExit("some logits do not agree with PyTorch's")
-    draw(args.chart, "Tokens a second on an H100, where llama.cpp is 1 (Q4_K_M)", ratios)
+    draw(args.chart, "Tokens a second on an H100, where llama.cpp is 1 (Q4_K_M, greedy)", ratios)
 
 
 if __name__ == "__main__":
