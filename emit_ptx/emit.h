@@ -1,7 +1,7 @@
 // Thread IR to LLVM IR to PTX.
 #pragma once
 
-#include "ir/thread.h"
+#include "ir/thread/thread.h"
 #include "targets/pairing.h"
 
 namespace kgen {

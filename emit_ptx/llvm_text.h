@@ -1,7 +1,7 @@
 // Spells thread IR as LLVM's text, by filling in the forms of the opcode table.
 #pragma once
 
-#include "ir/thread.h"
+#include "ir/thread/thread.h"
 
 namespace kgen {
 

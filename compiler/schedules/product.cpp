@@ -1,8 +1,8 @@
 #include "compiler/schedules/product.h"
 
-#include "compiler/math.h"
-#include "compiler/schedules/gemm.h"
-#include "compiler/schedules/streaming.h"
+#include "compiler/kernel/math.h"
+#include "compiler/schedules/gemm/gemm.h"
+#include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
 namespace {

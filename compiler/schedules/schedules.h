@@ -1,7 +1,7 @@
 // The schedules. Each adds the launches for one step of a kernel, within one case.
 #pragma once
 
-#include "compiler/frame.h"
+#include "compiler/kernel/frame.h"
 
 namespace kgen {
 

@@ -1,4 +1,4 @@
-#include "ir/parser.h"
+#include "ir/text/parser.h"
 #include "test/fuzz/fuzz.h"
 
 void kgen::exercise(std::string_view input) {

@@ -33,7 +33,7 @@ PIECES = [
 ]
 text = (
     (ROOT / "LICENSE").read_text()
-    + (ROOT / "compiler/frame.h").read_text()
+    + (ROOT / "compiler/kernel/frame.h").read_text()
     + "".join(random.Random(1).choices(PIECES, k=20000))
 )
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/text.h"
 
 namespace kgen {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/bytes.h"
 #include "support/small_floats.h"
 

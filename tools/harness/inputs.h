@@ -4,7 +4,7 @@
 #include <map>
 
 #include "formats/tensor.h"
-#include "ir/op.h"
+#include "ir/op/op.h"
 
 namespace kgen {
 

@@ -1,7 +1,7 @@
 // How far a right result may be from the reference, by the kernel's types and precisions.
 #pragma once
 
-#include "ir/op.h"
+#include "ir/op/op.h"
 
 namespace kgen {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 
 namespace kgen {
 namespace {

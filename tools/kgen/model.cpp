@@ -1,5 +1,5 @@
 // kgen model
-#include "compiler/model.h"
+#include "compiler/driver/model.h"
 
 #include "tools/kgen/source_flags.h"
 

@@ -1,5 +1,5 @@
 // kgen run
-#include "compiler/model.h"
+#include "compiler/driver/model.h"
 #include "tools/infer/commands.h"
 #include "tools/infer/llama_flags.h"
 #include "tools/kgen/source_flags.h"

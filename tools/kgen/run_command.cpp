@@ -2,7 +2,7 @@
 
 #include "formats/gguf.h"
 #include "formats/npy.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/files.h"
 
 namespace kgen {

@@ -3,7 +3,7 @@
 
 #include <kgen.hpp>
 
-#include "compiler/idle_choices.h"
+#include "compiler/driver/idle_choices.h"
 #include "tools/kgen/commands.h"
 
 namespace kgen {

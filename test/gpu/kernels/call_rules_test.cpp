@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "test/gpu/kernels/subject.h"
 
 namespace kgen::test {

@@ -1,8 +1,8 @@
 #include "test/gpu/kernels/subject.h"
 
 #include "formats/bundle.h"
-#include "ir/parser.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
+#include "ir/text/parser.h"
 
 namespace kgen::test {
 

@@ -1,7 +1,7 @@
 // Holds the compiler's PTX against NVIDIA's assembler, which refuses an instruction that `.version` does not cover.
 #pragma once
 
-#include "compiler/pipeline.h"
+#include "compiler/driver/jobs.h"
 #include "emit_ptx/assembler.h"
 
 namespace kgen::test {

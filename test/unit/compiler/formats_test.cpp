@@ -4,7 +4,7 @@
 #include "formats/expr.h"
 #include "formats/gguf.h"
 #include "formats/npy.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
 #include "support/bytes.h"
 #include "support/small_floats.h"
 #include "test/common/tool.h"

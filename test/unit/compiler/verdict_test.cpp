@@ -1,8 +1,8 @@
 // The verdict of `kgen check` passes what rounding explains, and nothing else.
 #include "tools/harness/verdict.h"
 
-#include "ir/parser.h"
-#include "ir/reference.h"
+#include "ir/reference/reference.h"
+#include "ir/text/parser.h"
 #include "test/common/tool.h"
 
 namespace kgen::test {

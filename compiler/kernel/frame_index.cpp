@@ -1,0 +1,108 @@
+// Index arithmetic: reshapes, slices, broadcasting and addresses.
+#include "compiler/kernel/frame.h"
+
+namespace kgen {
+
+Index Frame::index_of(const Shape& shape, const Value& position) {
+  if (rows_of(shape) == Dim(1)) return {Value::u32(0), position};
+  const Value columns = dim(columns_of(shape));
+  return {widened(position / columns, case_.bound(rows_of(shape))),
+          widened(position % columns, case_.bound(columns_of(shape)))};
+}
+
+Value Frame::position_of(const Shape& shape, const Index& at) {
+  return widened(at.row, case_.bound(product(shape))) * dim(columns_of(shape)) + at.column;
+}
+
+Index Frame::reshaped(const Shape& from, const Shape& to, const Index& at) {
+  if (columns_of(from) == columns_of(to)) return at;
+  Index result = index_of(to, position_of(from, at));
+  result.first = at.first;
+  return result;
+}
+
+/// From an elementwise op's index to that of an operand with the shape `to`.
+Index Frame::broadcast(const Shape& from, const Shape& to, const Index& at) {
+  Index result{at.row, columns_of(to) == Dim(1) ? Value::u32(0) : at.column, at.first};
+  if (rows_of(from) == rows_of(to)) return result;
+  result.row = Value::u32(0);
+  Dim inner_from;
+  Dim inner_to;
+  for (size_t back = 2; back <= to.size(); back++) {
+    const Dim& extent = to[to.size() - back];
+    if (extent != Dim(1))
+      result.row =
+          result.row + widened(at.row / dim(inner_from) % dim(extent), case_.bound(rows_of(to))) * dim(inner_to);
+    inner_from = inner_from * from[from.size() - back];
+    inner_to = inner_to * extent;
+  }
+  return result;
+}
+
+/// Calls `piece` for each run of the elements that is a legal vector in the value under the view.
+void Frame::through_view(NodeId id, const Index& at, int count, const Piece& piece) {
+  const Node& view = node(id);
+  if (info(view.op).kind != OpInfo::kView) {
+    piece(id, at, count);
+    return;
+  }
+  const Shape& source = node(view.operands[0]).shape;
+  const bool last_axis = view.op == Op::kSlice && view.integer + 1 == std::ssize(source);
+  const int width = case_.vector(last_axis ? view.from : Dim(0), case_.vector(columns_of(source), count));
+  for (int i = 0; i < count; i += width) {
+    Index inner{at.row, at.column + i, at.first + i};
+    if (view.op == Op::kReshape) {
+      inner = reshaped(view.shape, source, inner);
+    } else if (last_axis) {
+      inner.column = widened(inner.column, case_.bound(source.back())) + dim(view.from);
+    } else {
+      const Dim below = product(std::span(source).subspan(view.integer + 1, source.size() - view.integer - 2));
+      const Value row = widened(at.row, case_.bound(rows_of(source)));
+      const Value span = dim(view.shape[view.integer] * below);
+      inner.row = (view.integer == 0 ? row : row / span * dim(source[view.integer] * below) + row % span) +
+                  dim(view.from * below);
+    }
+    through_view(view.operands[0], inner, width, piece);
+  }
+}
+
+Address Frame::row_address(NodeId id, const Value& row) {
+  const Storage& storage = case_.lowering().storage.at(id);
+  const Parameter* parameter = storage.parameter;
+  const Shape& shape = node(id).shape;
+  const TypeInfo& type = info(node(id).type);
+  const bool constant = parameter && parameter->role == Parameter::kConst;
+  const Address base{
+      constant ? Space::kConst : Space::kGlobal,
+      argument(storage.address, Type::kU64, constant ? ThreadParameter::kConstPointer : ThreadParameter::kPointer),
+      alignment_of(type.type)};
+  if (row.constant() == 0) return base;
+  if (!parameter || parameter->stride_count() == 0) {
+    const int64_t bound = saturating_product(case_.bound(product(shape)) / type.block, type.bytes);
+    const Value pitch = widened(dim(columns_of(shape)) / type.block, bound) * type.bytes;
+    return base.plus(widened(row, bound) * pitch,
+                     int64_t{case_.vector(columns_of(shape), 16 * type.block)} / type.block * type.bytes);
+  }
+  Value elements = Value::u32(0);
+  Value rest = row;
+  for (size_t axis = parameter->stride_count(); axis-- > 0; rest = rest / dim(shape[axis]))
+    elements = elements + (axis == 0 ? rest : rest % dim(shape[axis])) *
+                              argument(Expr::named(parameter->stride_name(axis)), Type::kU64);
+  return base.plus(elements / type.block * type.bytes,
+                   int64_t{type.block == 1 ? case_.stride_vector(16) : 1} * type.bytes);
+}
+
+Address Frame::address(NodeId id, const Index& at, int multiple) {
+  const TypeInfo& type = info(node(id).type);
+  std::vector<Address> pieces;
+  through_view(id, at, std::max(multiple, type.block), [&](NodeId base, const Index& inner, int count) {
+    const Address row = row_address(base, inner.row);
+    const int64_t bound = saturating_product(case_.bound(columns_of(node(base).shape)), 8);
+    pieces.push_back(inner.column.constant() == 0 ? row
+                                                  : row.plus(widened(inner.column / type.block, bound) * type.bytes,
+                                                             bytes_of(type.type, count)));
+  });
+  return pieces[0];
+}
+
+}  // namespace kgen

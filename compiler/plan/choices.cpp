@@ -1,0 +1,79 @@
+#include "compiler/plan/choices.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace kgen {
+
+std::span<const Knob> knobs() {
+  static const std::vector<Knob> kKnobs = {
+      {"portable", 0, 1, "1 uses only the portable schedules"},
+      {"dependent", 0, 1, "0 turns dependent launch off"},
+      {"ring", 0, 1, "0 reads a GEMV's weights straight from global memory", {0, 1}},
+      {"ring.kib", 16, 227, "shared memory of a block that streams weights", {75, 113, 227}},
+      {"ring.in_flight", 1, 16, "stages that are being copied at once", {1, 2, 3, 4, 6, 16}},
+      {"ring.evict_first", 0, 1, "1 marks streamed weights as the first to leave L2", {0, 1}},
+      {"gemv.warps", 1, 30, "warps that compute, at one row of activations", {4, 8, 12, 14, 16}},
+      {"gemv.stage_kib", 1, 64, "size of a stage, at one row of activations", {10, 20, 28, 48}},
+      {"gemv.rehearse", 0, 1, "1 starts the loads of a GEMV's epilogue early", {0, 1}},
+      {"mma.warps", 1, 16, "warps that compute, at up to eight rows of activations", {4, 8, 16}},
+      {"mma.tiles", 1, 16, "tiles of 16 weight rows that a block may own", {2, 4, 8, 16}},
+      {"mma.from", 1, 9, "fewest rows of activations that use the tensor cores", {1, 2}},
+      {"rows.values", 1, 64, "elements that a thread of a row op holds", {8, 16, 32, 64}},
+      {"gemm.tile", 0, 2, "size of a GEMM's tile: 0 small, 1 medium, 2 large", {0, 1, 2}},
+      {"gemm.stages", 2, 16, "most stages of a GEMM's pipeline", {2, 3, 4, 6, 16}},
+      {"gemm.cluster", 1, 2, "blocks that share a tile of weights", {1, 2}},
+      {"gemm.band", 1, 64, "rows of tiles that are walked together, for L2's sake", {2, 4, 8, 16, 32}},
+      {"gemm.splits", 1, 32, "parts that K is split into, as far as the workspace allows", {1, 2, 3, 4, 6, 8}},
+      {"gemm.store", 0, 1, "1 writes a GEMM's results by tile copies", {0, 1}},
+      {"gemm.columns", 128, 256, "width of the large tile of the GEMM on the plain cores", {128, 256}},
+      {"gemm.depth", 8, 16, "its depth", {8, 16}},
+      {"wgmma", 0, 1, "0 uses mma where wgmma exists", {0, 1}},
+      {"attention.keys", 16, 128, "keys of a step of attention over many queries", {32, 64, 96, 128}},
+      {"attention.stages", 2, 8, "stages of attention's pipeline", {2, 3, 4, 6}},
+      {"attention.registers", 0, 1, "1 keeps the queries of wgmma in registers, where they fit", {0, 1}},
+      {"attention.turns", 0, 1, "1 makes two warpgroups take turns at the tensor cores", {0, 1}},
+      {"attention.warps", 1, 8, "warps that share the keys of a block, over few queries", {1, 2, 4, 8}},
+      {"attention.blocks", 1, 8, "blocks for each SM that the keys are split over", {1, 2, 3, 4}},
+      {"attention.cluster", 0, 65536, "most keys that one cluster merges, with no second launch", {0, 65536}},
+  };
+  return kKnobs;
+}
+
+Choices::Choices(const std::vector<std::string>& flags) {
+  for (const std::string& flag : flags) {
+    const size_t equals = flag.find('=');
+    const std::string key = flag.substr(0, equals);
+    const auto knob = std::ranges::find(knobs(), key, &Knob::name);
+    if (knob == knobs().end()) {
+      std::vector<std::string> names(knobs().size());
+      std::ranges::transform(knobs(), names.begin(), [](const Knob& k) { return std::string(k.name); });
+      refuse("unknown schedule key '{}'; {}", printable(key), suggest(key, names, "the keys are"));
+    }
+    const int64_t value = equals == std::string::npos ? -1 : parse_integer(flag.substr(equals + 1)).value_or(-1);
+    if (value < knob->lowest || value > knob->highest)
+      refuse("--schedule {}: write {}=N with N from {} to {} ({})", printable(flag), key, knob->lowest, knob->highest,
+             knob->meaning);
+    if (const int first = pinned_.try_emplace(key, value).first->second; first != value)
+      refuse("--schedule gives {} both {} and {}. Leave one out", key, first, value);
+  }
+}
+
+int Choices::get(std::string_view knob, int fallback) const {
+  ensure(std::ranges::count(knobs(), knob, &Knob::name) == 1, "a schedule asks for a knob that is not in the table");
+  const auto found = pinned_.find(knob);
+  return found == pinned_.end() ? fallback : found->second;
+}
+
+Choices Choices::over(const Choices& others) const {
+  Choices both = *this;
+  both.pinned_.insert(others.pinned_.begin(), others.pinned_.end());
+  return both;
+}
+
+std::string Choices::text() const {
+  return join(pinned_, ",", [](const auto& entry) { return strf("{}={}", entry.first, entry.second); });
+}
+
+}  // namespace kgen

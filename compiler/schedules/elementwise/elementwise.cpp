@@ -1,0 +1,166 @@
+// Values that are computed element by element: each thread writes one vector, or each warp one block.
+#include "compiler/quant/block_writer.h"
+#include "compiler/schedules/schedules.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kThreads = 256;
+
+/// The blocks of a launch that do one group.
+struct Part {
+  Expr blocks;
+  int64_t bound;
+  std::function<void(const Value& block)> body;
+};
+
+/// Calls `body` for each item below `items`, which `lanes` consecutive threads share.
+Part for_each_item(Frame& k, const Expr& items, int64_t bound, int lanes, const std::function<void(Value)>& body) {
+  const int per_block = k.threads() / lanes;
+  const Value total = k.count(items, bound);
+  return {ceil_div(items, per_block), ceil_div(bound, per_block), [=, &k](const Value& block) {
+            const Value item = block.to(total.type()) * per_block + k.thread() / lanes;
+            k.when(item < total, [&] { body(item); });
+          }};
+}
+
+void launch_parts(Frame& k, const std::vector<Part>& parts) {
+  Expr blocks = 0;
+  int64_t bound = 0;
+  for (const Part& part : parts) blocks = blocks + part.blocks, bound += std::min(part.bound, kMaxElements);
+  k.release_next();
+  k.await_previous();
+  k.launch(k.for_each_block(blocks, bound, [&](Value block) {
+    for (const Part& part : parts) {
+      const Value own = parts.size() == 1 ? Value() : k.count(part.blocks, bound);
+      k.when(parts.size() == 1 ? Value(true) : block < own, [&] { part.body(block); });
+      if (parts.size() > 1) block = block - own;
+    }
+  }));
+}
+
+/// Writes the block of `to` that starts at `to_at`, from the elements of `from`.
+void write_block(Frame& k, BlockWriter& writer, NodeId to, const Index& to_at, NodeId from, const Index& from_at) {
+  const Address target = k.address(to, to_at, 1);
+  if (k.node(from).type == k.node(to).type) {
+    writer.copy(target, k.address(from, from_at, 1));
+  } else {
+    writer.write(target,
+                 [&](const Value& i) { return k.read(from, {from_at.row, from_at.column + i}).to(Type::kF32); });
+  }
+}
+
+Part cast_to_blocks(Frame& k, NodeId root) {
+  const Node& cast = k.node(root);
+  const Dim count = product(cast.shape);
+  const int size = info(cast.type).block;
+  return for_each_item(k, Expr(count) / size, k.facts().bound(count), kWarpSize, [=, &k, &cast](const Value& item) {
+    BlockWriter writer(k, cast.type);
+    const Index at = k.index_of(cast.shape, item * size);
+    write_block(k, writer, root, at, cast.operands[0], at);
+  });
+}
+
+Part compute_elements(Frame& k, NodeId root) {
+  const Case& c = k.facts();
+  const Shape& shape = k.node(root).shape;
+  const int width = c.vector(columns_of(shape), natural_vector(c, {root, {}}));
+  return for_each_item(k, Expr(product(shape)) / width, c.bound(product(shape)), 1,
+                       [=, &k](const Value& item) { k.finish(root, k.index_of(shape, item * width), width); });
+}
+
+Shape row_of(const Frame& k, const Node& store) {
+  return {store.shape.begin() + std::ssize(k.node(store.operands[2]).shape), store.shape.end()};
+}
+
+/// Whether a later row names the same slot. The last one wins, so that two runs give the same bits.
+Value is_superseded(Frame& k, NodeId slots, const Value& row, const Value& slot) {
+  Var found = k.variable(false);
+  k.loop(row + 1 + k.lane(), k.dim(product(k.node(slots).shape)), kWarpSize,
+         [&](const Value& later) { found = found | (k.read_flat(slots, later).to(Type::kU64) == slot); });
+  return k.op("vote.any", {found});
+}
+
+void store_row(Frame& k, NodeId id, const Value& token) {
+  const Node& store = k.node(id);
+  const Shape row = row_of(k, store);
+  const bool blocks = is_block(store.type);
+  const int width = blocks ? info(store.type).block : k.facts().vector(row.back(), natural_vector(k.facts(), {id, {}}));
+  const int lanes = blocks ? kWarpSize : 1;
+  std::optional<BlockWriter> writer;
+  if (blocks) writer.emplace(k, store.type);
+  const Value slot = k.read_flat(store.operands[2], token).to(Type::kU64);
+  k.when(is_in_cache(k, store, slot) & !is_superseded(k, store.operands[2], token, slot), [&] {
+    k.loop(k.thread() / lanes * width, k.dim(product(row)), k.threads() / lanes * width, [&](const Value& position) {
+      const Index within = k.index_of(row, position);
+      const Index from{token.to(k.dim(rows_of(store.shape)).type()) * k.dim(rows_of(row)) + within.row, within.column};
+      const Index to = cache_index(k, store, slot, position);
+      if (writer) {
+        write_block(k, *writer, store.operands[0], to, store.operands[1], from);
+      } else {
+        k.write(store.operands[0], to, k.read(store.operands[1], from, width));
+      }
+    });
+  });
+}
+
+Part part_for(Frame& k, NodeId root) {
+  const Node& node = k.node(root);
+  if (node.op != Op::kStore) return is_block(node.type) ? cast_to_blocks(k, root) : compute_elements(k, root);
+  const Dim tokens = product(k.node(node.operands[2]).shape);
+  return {tokens, k.facts().bound(tokens), [root, &k](const Value& token) { store_row(k, root, token); }};
+}
+
+}  // namespace
+
+int natural_vector(const Case& c, const Group& group) {
+  int narrowest = info(c.kernel()[group.root].type).bytes;
+  for (const Read& read : reads_of(c.kernel(), c.lowering().fusion, group)) {
+    const TypeInfo& type = info(c.kernel()[read.node].type);
+    narrowest = std::min(narrowest, type.bytes / type.block);
+  }
+  return 16 / std::max(narrowest, 2);
+}
+
+Index cache_index(Frame& k, const Node& store, const Value& slot, const Value& position) {
+  const Shape row = row_of(k, store);
+  const Index within = k.index_of(row, position);
+  return {slot * k.dim(rows_of(row)) + within.row, within.column};
+}
+
+Value is_in_cache(Frame& k, const Node& store, const Value& slot) {
+  const Shape& whole = k.node(store.operands[0]).shape;
+  return slot < k.dim(product(std::span(whole).first(whole.size() - row_of(k, store).size())));
+}
+
+void schedule_elementwise(const Case& c, const Step& step) {
+  if (step.empty()) return;
+  std::vector<Dim> columns;
+  bool stores = false;
+  for (const Group& group : step) {
+    columns.push_back(columns_of(c.kernel()[group.root].shape));
+    stores |= c.kernel()[group.root].op == Op::kStore;
+  }
+  for (const Case& variant : c.by_alignment(columns)) {
+    Frame k(variant, stores ? "store" : "elementwise", stores ? kThreads / 2 : kThreads);
+    k.prefetch_constants(stores ? step : Step());
+    std::vector<Part> parts;
+    for (const Group& group : step) parts.push_back(part_for(k, group.root));
+    launch_parts(k, parts);
+  }
+}
+
+void schedule_copy(const Case& c, const Expr& to, const Expr& from, const Expr& count, int size) {
+  Frame k(c, "copy", kThreads);
+  const DType type = size == 8 ? DType::kU64 : size == 4 ? DType::kU32 : size == 2 ? DType::kU16 : DType::kU8;
+  launch_parts(k, {for_each_item(k, count, count.number().value_or(kUnbounded), 1, [&](const Value& item) {
+                 const auto at = [&](const Expr& base) {
+                   return Address{Space::kGlobal,
+                                  k.argument(base, Type::kU64, ThreadParameter::kPointer) + item.to(Type::kU64) * size,
+                                  size};
+                 };
+                 store_elements(k, {}, type, at(to), load_elements(k, type, at(from), 1));
+               })});
+}
+
+}  // namespace kgen

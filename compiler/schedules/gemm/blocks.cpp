@@ -1,0 +1,343 @@
+// The GEMM over block weights by wgmma. Only its A operand can come from registers, so this is the transposed product:
+// warpgroups decode rows of weights straight into A fragments, and the tokens are the columns of B.
+//
+// The weights' bytes arrive by tile copies, 256 columns at a time. A row need not start on 16 bytes, as a copy must, so
+// the map's rows are each `period` rows of the matrix, and each residue gets a copy and a box of its own. A lane's two
+// rows are neighbours, and so lie in neighbouring boxes.
+#include "compiler/quant/fragment_decoder.h"
+#include "compiler/schedules/gemm/gemm.h"
+#include "compiler/schedules/gemm/results.h"
+#include "compiler/tiles/ring.h"
+#include "compiler/tiles/tiles.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kDepth = 256;
+constexpr int kPanelDepth = kPanel / 2;
+/// Of activations in one stage. The codes of that many columns share bytes in some formats.
+constexpr int kPanels = 2;
+constexpr int kChunk = kPanels * kPanelDepth;
+
+constexpr int64_t kTinyWeights = 10'000'000;
+
+/// How one matrix lies in a stage.
+struct Boxes {
+  int step_bytes;
+  int period;
+  int pitch;  ///< An odd number of units, so that the rows of a fragment lie in different banks.
+  bool skewed;
+
+  Boxes(const Case& c, const Products& p, const Matrix& matrix)
+      : step_bytes(static_cast<int>(bytes_of(matrix.type, kDepth))) {
+    const TypeInfo& type = info(matrix.type);
+    const int alignment =
+        power_of_two_in(int64_t{std::max(c.vector(p.depth, 8 * type.block) / type.block, 1)} * type.bytes, kUnit);
+    period = std::max(kUnit / alignment, 2);
+    skewed = alignment < kUnit || step_bytes % kUnit != 0;
+    pitch = static_cast<int>(ceil_div(step_bytes + (skewed ? kUnit - 2 : 0), kUnit) | 1) * kUnit;
+  }
+};
+
+/// For each matrix. Those of one group share the longest of their periods.
+std::vector<Boxes> boxes_of(const Case& c, const Products& p) {
+  std::vector<Boxes> all;
+  p.for_each_group([&](const Group& group, size_t first) {
+    for (size_t m = first; m < first + group.anchors.size(); m++) all.emplace_back(c, p, p.matrices[m]);
+    all[first].period = all.back().period = std::max(all[first].period, all.back().period);
+  });
+  return all;
+}
+
+struct Tiles {
+  int tokens;
+  int slabs;  ///< Of a warpgroup; a group of two matrices has one of each.
+  int warpgroups = 2;
+
+  int slab_rows() const { return 64 * warpgroups; }
+  int slabs_of(const Group& group) const { return group.anchors.size() == 1 ? slabs : 1; }
+  /// Only the tiles of 128 tokens serve more tokens than they hold.
+  Expr across(const Products& p) const { return tokens < 128 ? 1 : ceil_div(Expr(p.tokens), tokens); }
+  Expr count(const Products& p, const Group& group, const Matrix& matrix) const {
+    return ceil_div(Expr(matrix.outputs), slab_rows() * slabs_of(group)) * across(p);
+  }
+  Expr count(const Products& p) const {
+    Expr total = 0;
+    p.for_each_group([&](const Group& group, size_t first) { total = total + count(p, group, p.matrices[first]); });
+    return total;
+  }
+};
+
+class BlockGemm {
+ public:
+  BlockGemm(const Case& c, const Products& p, const Operands& operands, const Tiles& t)
+      : k_(c, "gemm_blocks", t.warpgroups * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
+        p_(p),
+        operands_(operands),
+        t_(t),
+        results_(c, p, operands),
+        steps_(ceil_div(Expr(p.depth), kDepth)),
+        boxes_(boxes_of(c, p)) {}
+
+  void build() {
+    if (t_.slabs == 1)
+      results_.allow_splits(t_.count(p_), 2 * t_.slab_rows() * t_.tokens, steps_, Expr::named(kSmCountName));
+    make_maps();
+    make_rings();
+    k_.release_next();
+    k_.prefetch_constants(p_.step);
+    const Value warp = uniform_warp(k_);
+    split_roles(
+        k_, warp, t_.warpgroups, is_large(p_, t_) ? 480 / t_.warpgroups : 0,
+        [&] {
+          const bool early = std::ranges::all_of(
+              p_.matrices, [&](const Matrix& m) { return k_.facts().dense_storage(m.weight)->is_const(); });
+          if (!early) k_.await_previous();
+          k_.when(warp == t_.warpgroups * 4, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
+          if (early) k_.await_previous();
+          k_.when(warp == t_.warpgroups * 4 + 1, [&] { with_work([&](const Work& work) { fetch_input(work); }); });
+        },
+        [&] {
+          k_.await_previous();
+          with_work([&](const Work& work) { consume(warp, work); });
+        });
+    k_.launch(t_.count(p_) * results_.splits());
+    results_.reduce();
+  }
+
+ private:
+  struct Slab {
+    size_t matrix;
+    int index;   ///< Among that matrix's.
+    int offset;  ///< Of that matrix in a stage.
+  };
+  struct Work {
+    size_t group;
+    std::vector<Slab> slabs;
+    int rows;  ///< Of each matrix.
+    Value token, row, split, first_step, end_step;
+  };
+
+  /// Needs the producers' registers.
+  static bool is_large(const Products& p, const Tiles& t) { return t.tokens * std::ssize(p.matrices) > 64; }
+  Expr row_bytes(size_t m) const { return bytes_of(p_.matrices[m].type, {p_.depth}); }
+
+  void make_maps() {
+    const PlainMatrix& x = operands_.input();
+    input_map_ = k_.tensor_map(x.address, x.constant,
+                               {.element = TensorMap::kB16,
+                                .swizzled = true,
+                                .axes = {{p_.depth, 0, kPanelDepth}, {p_.tokens, x.pitch, t_.tokens}}});
+    p_.for_each_group([&](const Group& group, size_t first) {
+      for (size_t m = first; m < first + group.anchors.size(); m++) {
+        const Boxes& b = boxes_[m];
+        const Storage& storage = *k_.facts().dense_storage(p_.matrices[m].weight);
+        weight_maps_.push_back(
+            k_.tensor_map(storage.address, storage.is_const(),
+                          {.element = TensorMap::kB32,
+                           .axes = {{row_bytes(m) * b.period / 4, 0, b.pitch / 4},
+                                    {Expr(p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
+                                     t_.slabs_of(group) * t_.slab_rows() / b.period}}}));
+      }
+    });
+  }
+
+  /// Both rings reach equally far ahead, since the activations queue behind the weights.
+  void make_rings() {
+    const Case& c = k_.facts();
+    int weights = 0;
+    p_.for_each_group([&](const Group& group, size_t first) {
+      int bytes = 0;
+      for (size_t m = first; m < first + group.anchors.size(); m++)
+        bytes += boxes_[m].pitch * t_.slab_rows() * t_.slabs_of(group);
+      weights = std::max(weights, bytes);
+    });
+    const int input = kPanels * t_.tokens * kPanel;
+    const auto room = [&](int bytes) { return std::min(bytes, c.shared_limit()) - 2048; };
+    const int wanted = room(c.choose("ring.kib", 227) << 10);
+    const int bytes = wanted >= 2 * (weights + input) ? wanted : room(c.shared_limit());
+    // With few tokens the launch is short, and a shallow ring leaves the memory to the loads that it waits for.
+    const int64_t total = p_.weight_bytes(c);
+    const int usual = t_.tokens > 64 ? 8 : total > kLargeWeights ? 4 : total > kTinyWeights || t_.tokens > 32 ? 3 : 2;
+    const int stages = std::clamp(bytes / (weights + input * kDepth / kChunk), 2, c.choose("gemm.stages", usual));
+    const int in_flight = c.choose("ring.in_flight", t_.tokens > 64 || total > kLargeWeights ? stages
+                                                     : total > kTinyWeights                  ? 2
+                                                                                             : 1);
+    const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
+    input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, t_.warpgroups * 4});
+    weights_.emplace(k_, Ring::Plan{stages, weights, in_flight, 1, t_.warpgroups * 4});
+    k_.function().resident_blocks = 1;
+  }
+
+  /// Each group has its own run of blocks. Neighbouring blocks share their weights.
+  void with_work(const std::function<void(const Work&)>& body) {
+    Expr before = 0;
+    size_t number = 0;
+    p_.for_each_group([&](const Group& group, size_t first) {
+      const Value splits = k_.narrow(results_.splits());
+      const Value tile = k_.block() / splits - k_.narrow(before);
+      const Expr own = t_.count(p_, group, p_.matrices[first]);
+      before = before + own;
+      Work work{.group = number++, .rows = t_.slabs_of(group) * t_.slab_rows()};
+      for (size_t m = first, offset = 0; m < first + group.anchors.size(); offset += work.rows * boxes_[m++].pitch)
+        for (int s = 0; s < t_.slabs_of(group); s++) work.slabs.push_back({m, s, static_cast<int>(offset)});
+      k_.when(p_.step.size() == 1 ? Value(true) : tile < k_.narrow(own), [&] {
+        const Value across = k_.narrow(t_.across(p_));
+        work.token = tile % across * t_.tokens;
+        work.row = tile / across * work.rows;
+        work.split = k_.block() % splits;
+        std::tie(work.first_step, work.end_step) = results_.steps_of(k_, work.split, steps_);
+        body(work);
+      });
+    });
+  }
+
+  /// Where a step of a residue starts in the map's row.
+  Value start_of(size_t m, const Value& residue, const Value& step) {
+    return residue * k_.narrow(row_bytes(m)) + step * boxes_[m].step_bytes;
+  }
+  int box_bytes(size_t m, const Work& work) const { return work.rows / boxes_[m].period * boxes_[m].pitch; }
+
+  void fetch_weights(const Work& work) {
+    const bool once = t_.tokens <= 64 && k_.facts().choose("ring.evict_first", 1) == 1;
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
+      const Ring::Stage stage = weights_->claim();
+      k_.when(k_.lane() == 0, [&] {
+        const Slab& last = work.slabs.back();
+        k_.run("mbarrier.expect", {stage.barrier, last.offset + work.rows * boxes_[last.matrix].pitch});
+        for (const auto& [m, index, offset] : work.slabs)
+          for (int r = 0; index == 0 && r < boxes_[m].period; r++)
+            k_.run(
+                once ? "copy.tile.once" : "copy.tile",
+                {stage.data + (offset + r * box_bytes(m, work)), weight_maps_[m],
+                 start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4), work.row / boxes_[m].period, stage.barrier});
+      });
+    });
+  }
+
+  void fetch_input(const Work& work) {
+    k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, kChunk, [&](const Value& column) {
+      const Ring::Stage stage = input_->claim();
+      k_.when(k_.lane() == 0, [&] {
+        k_.run("mbarrier.expect", {stage.barrier, kPanels * t_.tokens * kPanel});
+        for (int i = 0; i < kPanels; i++)
+          k_.run("copy.tile", {stage.data + i * t_.tokens * kPanel, input_map_, column + i * kPanelDepth, work.token,
+                               stage.barrier});
+      });
+    });
+  }
+
+  /// The first of this lane's two rows within the tile. It depends on the period, which a group's matrices share.
+  Value own_row(const Value& warp, const Slab& slab) {
+    const int period = boxes_[slab.matrix].period;
+    return (warp / 4 + slab.index * t_.warpgroups) * 64 + warp % 4 / (period / 2) * (8 * period) +
+           k_.lane() / 4 * period + warp % (period / 2) * 2;
+  }
+
+  FragmentDecoder decoder(const Value& warp, const Work& work, const Slab& slab, const Value& stage,
+                          const Value& step) {
+    const Boxes& b = boxes_[slab.matrix];
+    const auto row = [&](int half) {
+      const Value residue = warp % (b.period / 2) * 2 + half;
+      const Value at =
+          stage + slab.offset + residue * box_bytes(slab.matrix, work) + own_row(warp, slab) / b.period * b.pitch;
+      const int alignment = power_of_two_in(info(p_.matrices[slab.matrix].type).bytes, kUnit);
+      return Address{Space::kShared, b.skewed ? at + start_of(slab.matrix, residue, step) % kUnit : at,
+                     b.skewed ? alignment : kUnit};
+    };
+    const Value valid =
+        k_.facts().vector(p_.depth, kDepth) == kDepth ? Value::u32(kDepth) : k_.narrow(p_.depth) - step * kDepth;
+    return {k_, p_.matrices[slab.matrix].type, operands_.type(), {row(0), row(1)}, valid};
+  }
+
+  /// Each chunk of weights is decoded while the tensor cores work on the last.
+  void consume(const Value& warp, const Work& work) {
+    std::vector<Accumulator> sums;
+    for (size_t s = 0; s < work.slabs.size(); s++) sums.emplace_back(k_, operands_.type(), t_.tokens);
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
+      const Value stage = weights_->acquire();
+      std::vector<FragmentDecoder> decoders;
+      for (const Slab& slab : work.slabs) decoders.push_back(decoder(warp, work, slab, stage, step));
+      Value input;
+      for (int chunk = 0; chunk < kDepth; chunk += kChunk) {
+        for (size_t s = 0; s < sums.size(); s++) {
+          Values a;
+          for (int i = 0; i < kChunk; i += 16) extend(a, decoders[s].fragment(chunk + i));
+          a = pinned(k_, a);
+          const bool last = s + 1 == sums.size() && chunk + kChunk == kDepth;
+          if (last) weights_->fence_loads();
+          if (s == 0) input = input_->acquire();
+          const Descriptor b(k_, input);
+          k_.run("wgmma.fence");
+          for (int i = 0; i < kChunk / 16; i++)
+            sums[s].add(part(a, 4 * i, 4), b.plus(i / 4 * t_.tokens * kPanel + i % 4 * 32));
+          k_.run("wgmma.commit");
+          if (last) weights_->release();
+          k_.run("wgmma.wait", {1});
+          if (s == 0) k_.when(chunk > 0 ? Value(true) : step != work.first_step, [&] { input_->release(); });
+        }
+      }
+    });
+    k_.run("wgmma.wait", {0});
+
+    std::vector<Values> values;
+    for (Accumulator& slab : sums) values.push_back(read_all(slab.settle()));
+    const size_t each = work.rows / t_.slab_rows();
+    std::vector<Piece> pieces;
+    // Token by token, so that what the epilogue knows of a token is not kept in registers for a later slab.
+    for (int i = 0; i < t_.tokens / 4; i++) {
+      for (size_t s = 0; s < each; s++) {
+        const Value column = work.row + own_row(warp, work.slabs[s]);
+        Piece& piece = pieces.emplace_back(Piece{{work.token + quarter(k_) * 2 + (i / 2 * 8 + i % 2), column}});
+        for (size_t m = s; m < values.size(); m += each)
+          piece.sums.push_back({values[m][i / 2 * 4 + i % 2], values[m][i / 2 * 4 + i % 2 + 2]});
+      }
+    }
+    results_.put(k_, work.group, work.split, pieces);
+  }
+
+  Frame k_;
+  const Products& p_;
+  const Operands& operands_;
+  Tiles t_;
+  Results results_;
+  Expr steps_;
+  std::vector<Boxes> boxes_;
+  Value input_map_;
+  Values weight_maps_;
+  std::optional<Ring> input_, weights_;
+};
+
+/// Three warpgroups have room for one matrix each.
+bool has_single_products(const Products& p) { return p.matrices.size() == p.step.size(); }
+
+}  // namespace
+
+Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
+  const auto usable = [&](const Matrix& m) { return operands.decodes(m) && c.dense_storage(m.weight); };
+  const auto few = [](const Group& group) { return group.anchors.size() <= 2; };
+  if (info(operands.type()).bytes != 2 || !std::ranges::all_of(p.matrices, usable) || !std::ranges::all_of(p.step, few))
+    return c;
+  Expr whole_periods = c.bound(p.depth) <= kLongestAxis / 16 ? 1 : at_most(p.depth, kLongestAxis / 16);
+  const std::vector<Boxes> boxes = boxes_of(c, p);
+  for (size_t m = 0; m < boxes.size(); m++)
+    if (c.vector(p.matrices[m].outputs, boxes[m].period) < boxes[m].period)
+      whole_periods = both(whole_periods, equal(Expr(p.matrices[m].outputs) % boxes[m].period, 0));
+
+  const Case fits = c.where(whole_periods);
+  const auto build = [&](const Case& variant, const Tiles& t) {
+    if (variant.possible()) BlockGemm(variant, p, operands, t).build();
+  };
+  build(fits.between(p.tokens, 1, 32), {fits.bound(p.tokens) <= 16 ? 16 : 32, 1});
+  build(fits.between(p.tokens, 33, 64), {64, 1});
+  std::vector<Tiles> sizes = {{128, 1}};
+  std::vector<TileOption> options = {{sizes[0].count(p), 58}};
+  for (const auto& [t, cost] : {std::pair{Tiles{128, 1, 3}, 80}, {Tiles{128, 2}, 100}})
+    if (has_single_products(p) || (t.slabs == 2 && t.count(p) != options[0].tiles))
+      sizes.push_back(t), options.push_back({t.count(p), cost});
+  const std::vector<Case> cases = by_tile(fits.between(p.tokens, 65, kUnbounded), options);
+  for (size_t i = 0; i < sizes.size(); i++) build(cases[i], sizes[i]);
+  return c.where(negation(whole_periods));
+}
+
+}  // namespace kgen

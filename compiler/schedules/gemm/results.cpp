@@ -1,0 +1,145 @@
+#include "compiler/schedules/gemm/results.h"
+
+#include "compiler/schedules/gemm/gemm.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kMostSplits = 32;
+constexpr int kThreads = 128;
+/// The assembler may not move a load past a store, so this many pieces are computed before the first is written.
+constexpr size_t kBatch = 16;
+
+}  // namespace
+
+std::vector<Case> by_tile(const Case& c, const std::vector<TileOption>& options) {
+  const int pinned = std::min(c.choose("gemm.tile", -1), static_cast<int>(options.size()) - 1);
+  const auto time = [&](size_t i) { return ceil_div(options[i].tiles, kTypicalSms) * options[i].cost; };
+  std::vector<Case> cases;
+  for (int i = 0; i < std::ssize(options); i++) {
+    Expr best = pinned < 0 || pinned == i ? 1 : 0;
+    for (int j = 0; pinned < 0 && j < std::ssize(options); j++)
+      if (j != i) best = both(best, at_most(time(i) + (j > i ? 1 : 0), time(j)));
+    cases.push_back(c.where(best));
+  }
+  return cases;
+}
+
+void Results::allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks) {
+  const int pinned = case_.choose("gemm.splits", 0);
+  const Expr room = pinned > 0 ? blocks * 4 : blocks;
+  const Expr most = min(steps, pinned > 0 ? pinned : kMostSplits);
+  if (most.number().value_or(2) <= 1) return;
+  splits_ = max(min(room / tiles, most), 1);
+  Expr row = 0;
+  for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);
+  partials_ = case_.lowering().workspace.take(min(room * tile_size, most * p_.tokens * row) * 4);
+}
+
+std::pair<Value, Value> Results::steps_of(Frame& k, const Value& split, const Expr& steps) const {
+  const auto start = [&](const Value& part) {
+    return part * k.narrow(steps / splits_) + min(part, k.narrow(steps % splits_));
+  };
+  return {start(split), start(split + 1)};
+}
+
+size_t Results::first_matrix(size_t group) const {
+  size_t first = 0;
+  for (size_t g = 0; g < group; g++) first += p_.step[g].anchors.size();
+  return first;
+}
+
+Value Results::partial(Frame& k, size_t matrix, const Value& split, const Index& at) const {
+  Expr start = partials_->address;
+  for (size_t m = 0; m < matrix; m++) start = start + splits_ * p_.tokens * pitch(m) * 4;
+  return k.pointer(start).value + ((split * k.narrow(p_.tokens) + at.row) * k.narrow(pitch(matrix)) + at.column) * 4;
+}
+
+Value Results::inside(Frame& k, size_t group, const Index& at) const {
+  return (at.row < k.narrow(p_.tokens)) & (at.column < k.narrow(outputs(group)));
+}
+
+Values Results::finished(Frame& k, size_t group, const Piece& piece) const {
+  const int count = static_cast<int>(piece.sums[0].size());
+  const int width = case_.vector(outputs(group), count);
+  const Value row = min(piece.at.row, k.narrow(p_.tokens) - 1);
+  Values all;
+  for (int i = 0; i < count; i += width) {
+    std::vector<Values> sums;
+    for (const Values& matrix : piece.sums) {
+      for (Value& sum : sums.emplace_back(part(matrix, i, width)))
+        if (factors_)
+          sum = sum * k.load(Space::kGlobal, Type::kF32, k.pointer(*factors_).value + row.to(Type::kU64) * 4);
+    }
+    extend(all, k.epilogue(p_.step[group], {row, min(piece.at.column + i, k.narrow(outputs(group)) - width)}, sums));
+  }
+  return all;
+}
+
+void Results::put(Frame& k, size_t group, const Value& split, const std::vector<Piece>& pieces) const {
+  const int count = static_cast<int>(pieces[0].sums[0].size());
+  const int width = case_.vector(outputs(group), count);
+  const size_t most = k.threads() > 3 * 128 ? kBatch / 2 : kBatch;  // More threads have fewer registers.
+  const auto whole = [&] {
+    for (size_t first = 0; first < pieces.size(); first += most) {
+      const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
+      std::vector<Values> values;
+      for (const Piece& piece : batch) values.push_back(finished(k, group, piece));
+      for (size_t i = 0; i < batch.size(); i++) {
+        for (int j = 0; j < count; j += width) {
+          const Index at{batch[i].at.row, batch[i].at.column + j};
+          k.when(inside(k, group, at), [&] { k.deliver(p_.step[group], at, part(values[i], j, width)); });
+        }
+      }
+    }
+  };
+  k.when(k.narrow(splits_) == 1, whole, [&] {
+    for (const Piece& piece : pieces) {
+      k.when(inside(k, group, piece.at), [&] {
+        for (size_t m = 0; m < piece.sums.size(); m++)
+          k.store(Space::kGlobal, partial(k, first_matrix(group) + m, split, piece.at), piece.sums[m]);
+      });
+    }
+  });
+}
+
+void Results::reduce_group(Frame& k, size_t group, const Value& item) const {
+  constexpr int kAtOnce = 4;
+  const size_t first = first_matrix(group);
+  const Value across = k.narrow(pitch(first) / 4);
+  Piece piece{{item / across, item % across * 4}};
+  const Value splits = k.narrow(splits_);
+  k.when(inside(k, group, piece.at), [&] {
+    for (size_t m = first; m < first + p_.step[group].anchors.size(); m++) {
+      Vars sums = k.variables(4, Value::of(p_.type, 0));
+      k.sure_loop(0, splits, kAtOnce, [&](const Value& split) {
+        for (int i = 0; i < kAtOnce; i++) {
+          const Values more = k.load(Space::kGlobal, p_.type, partial(k, m, min(split + i, splits - 1), piece.at), 4);
+          for (size_t j = 0; j < sums.size(); j++) sums[j] += select(split + i < splits, more[j], 0);
+        }
+      });
+      piece.sums.push_back(read_all(sums));
+    }
+    Results whole = *this;
+    whole.splits_ = 1;
+    whole.put(k, group, 0, {piece});
+  });
+}
+
+void Results::reduce() const {
+  if (!partials_) return;
+  Frame k(case_.where(at_most(2, splits_)), "gemm_reduce", kThreads);
+  k.release_next();
+  k.await_previous();
+  Expr blocks = 0;
+  for (size_t group = 0; group < p_.step.size(); group++) {
+    const Value block = k.block() - k.narrow(blocks);
+    const Expr own = ceil_div(Expr(p_.tokens) * (pitch(first_matrix(group)) / 4), kThreads);
+    k.when(block < k.narrow(own), [&] { reduce_group(k, group, block * kThreads + k.thread()); });
+    blocks = blocks + own;
+  }
+  k.launch(blocks);
+  case_.lowering().workspace.release(*partials_);
+}
+
+}  // namespace kgen

@@ -1,0 +1,48 @@
+// The way from a GEMM's sums to its epilogue. Where the output is too small to fill the card, K is split: each part
+// leaves its sums in the workspace, and a second launch adds them in a fixed order.
+#pragma once
+
+#include "compiler/schedules/gemm/operands.h"
+
+namespace kgen {
+
+/// Two neighbouring columns of each matrix of a group. They may lie past either edge.
+struct Piece {
+  Index at;
+  std::vector<Values> sums;
+};
+
+class Results {
+ public:
+  /// K is not split.
+  Results(const Case& c, const Products& p, const Operands& operands) : case_(c), p_(p), factors_(operands.factors()) {}
+  /// `tiles` of up to `tile_size` sums, each of `steps` steps, are spread over up to `blocks` blocks.
+  void allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks);
+
+  const Expr& splits() const { return splits_; }
+  /// The steps of one part, of which there is at least one.
+  std::pair<Value, Value> steps_of(Frame& k, const Value& split, const Expr& steps) const;
+
+  void put(Frame& k, size_t group, const Value& split, const std::vector<Piece>& pieces) const;
+  /// The epilogue's values for a piece, where K is not split. Past an edge they mean nothing.
+  Values finished(Frame& k, size_t group, const Piece& piece) const;
+
+  /// Comes after the GEMM's launch.
+  void reduce() const;
+
+ private:
+  size_t first_matrix(size_t group) const;
+  const Dim& outputs(size_t group) const { return p_.matrices[first_matrix(group)].outputs; }
+  Expr pitch(size_t matrix) const { return ceil_div(Expr(p_.matrices[matrix].outputs), 4) * 4; }
+  Value partial(Frame& k, size_t matrix, const Value& split, const Index& at) const;
+  Value inside(Frame& k, size_t group, const Index& at) const;
+  void reduce_group(Frame& k, size_t group, const Value& item) const;
+
+  Case case_;
+  const Products& p_;
+  std::optional<Expr> factors_;
+  Expr splits_ = 1;
+  std::optional<Workspace::Slot> partials_;
+};
+
+}  // namespace kgen

@@ -1,0 +1,247 @@
+// The GEMM on the plain cores, for any type. 16 × 16 threads each sum a few quads of rows by a few quads of columns. A
+// step's operands are loaded into registers while the last step's are multiplied from shared memory.
+#include "compiler/kernel/math.h"
+#include "compiler/schedules/gemm/gemm.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kQuad = 4;
+constexpr int kSide = 16;
+constexpr int kThreads = kSide * kSide;
+constexpr int kSpan = kSide * kQuad;
+
+struct Tiles {
+  int rows, columns, depth;
+};
+
+/// One operand's way through two buffers of `depth` lines. The padding spreads a transposing store over the banks.
+class Staged {
+ public:
+  using Read = std::function<Values(const Index& at, int count, int piece)>;
+
+  /// With `along_k`, the operand's rows run along K.
+  Staged(Frame& k, const Products& p, const Dim& extent, int length, int depth, bool along_k)
+      : k_(k),
+        p_(p),
+        extent_(extent),
+        length_(length),
+        depth_(depth),
+        along_k_(along_k),
+        size_(is_wide(p.type) ? 8 : 4),
+        base_(k.shared(int64_t{2} * depth * (length + kQuad) * size_)) {}
+
+  int pieces() const { return static_cast<int>(ceil_div(length_ * depth_ / kQuad, kThreads)); }
+  /// Along the tile and along K.
+  Index place(int piece) {
+    const Value item = k_.thread() + piece * kThreads;
+    return along_k_ ? Index{item / (depth_ / kQuad), item % (depth_ / kQuad) * kQuad}
+                    : Index{item % (length_ / kQuad) * kQuad, item / (length_ / kQuad)};
+  }
+  Value owns(int piece) {
+    return length_ * depth_ / kQuad >= (piece + 1) * kThreads ? Value(true) : k_.thread() < length_ * depth_ / kQuad;
+  }
+
+  /// Past the tile's edge the last elements repeat; past the end of K there are zeros.
+  Values load(const Value& first, Value depth, const Read& read) {
+    // Where K is whole steps, the step after the last is never multiplied, and may as well be the last again.
+    const bool whole = !p_.norm && p_.depth.is_fixed() && p_.depth.factor > 0 && p_.depth.factor % depth_ == 0;
+    if (whole) depth = min(depth, k_.dim(p_.depth) - depth_);
+    const int width = k_.facts().vector(along_k_ ? p_.depth : extent_, kQuad);
+    Values all;
+    for (int piece = 0; piece < pieces(); piece++) {
+      for (int i = 0; i < kQuad; i += width) {
+        const Value along =
+            min(first + place(piece).row + (along_k_ ? 0 : i), k_.dim(extent_) - (along_k_ ? 1 : width));
+        const Value line = depth + place(piece).column + (along_k_ ? i : 0);
+        extend(all,
+               k_.guarded(owns(piece) & (whole ? Value(true) : line < k_.dim(p_.depth)), Value::of(p_.type, 0), width,
+                          [&] { return read(along_k_ ? Index{along, line} : Index{line, along}, width, piece); }));
+      }
+    }
+    return all;
+  }
+
+  void store(const Value& buffer, const Values& elements) {
+    for (int piece = 0; piece < pieces(); piece++) {
+      const int width = along_k_ ? 1 : 16 / size_;
+      k_.when(owns(piece), [&] {
+        for (int i = 0; i < kQuad; i += width)
+          k_.store(Space::kShared,
+                   address(buffer, place(piece).column + (along_k_ ? i : 0), place(piece).row + (along_k_ ? 0 : i)),
+                   part(elements, piece * kQuad + i, width));
+      });
+    }
+  }
+
+  /// The quads of the thread at `position` along this side.
+  Values get(const Value& buffer, const Value& line, const Value& position) {
+    Values all;
+    for (int first = 0; first < length_; first += kSpan)
+      for (int i = 0; i < kQuad; i += 16 / size_)
+        extend(all, k_.load(Space::kShared, p_.type, address(buffer, line, position * kQuad) + (first + i) * size_,
+                            16 / size_));
+    return all;
+  }
+
+ private:
+  Value address(const Value& buffer, const Value& line, const Value& along) const {
+    return (buffer * depth_ * (length_ + kQuad) + along) * size_ + (line * ((length_ + kQuad) * size_) + base_);
+  }
+
+  Frame& k_;
+  const Products& p_;
+  Dim extent_;
+  int length_, depth_;
+  bool along_k_;
+  int size_, base_;
+};
+
+class TiledGemm {
+ public:
+  TiledGemm(const Case& c, const Products& p, const Tiles& t)
+      : k_(c, "gemm", kThreads),
+        p_(p),
+        t_(t),
+        outputs_(p.matrices[0].outputs),
+        input_(k_, p, p.tokens, t.rows, t.depth, true),
+        factors_(p.norm ? k_.shared(int64_t{t.rows} * 8) : 0) {
+    for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
+    k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2 : 1;
+  }
+
+  void build() {
+    const Case& c = k_.facts();
+    const Expr down = ceil_div(Expr(p_.tokens), t_.rows);
+    const int64_t bound =
+        saturating_product(ceil_div(c.bound(outputs_), t_.columns), ceil_div(c.bound(p_.tokens), t_.rows));
+    // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
+    k_.await_previous();
+    k_.launch(k_.for_each_block(down * ceil_div(Expr(outputs_), t_.columns), bound, [&](const Value& block) {
+      const Value tiles = k_.count(down, bound);
+      tile((block % tiles).to(k_.dim(p_.tokens).type()) * t_.rows,
+           (block / tiles).to(k_.dim(outputs_).type()) * t_.columns);
+    }));
+  }
+
+ private:
+  // A warp is 4 × 8 threads, so that each of its loads from shared memory is one access.
+  Value own_row() { return k_.warp() / 2 * 4 + k_.lane() / 2 % 2 + k_.lane() / 16 * 2; }
+  Value own_column() { return k_.warp() % 2 * 8 + k_.lane() % 2 + k_.lane() / 4 % 4 * 2; }
+
+  std::vector<Values> load(const Value& token, const Value& output, const Value& depth, Vars& squares) {
+    std::vector<Values> all = {input_.load(token, depth, [&](const Index& at, int count, int piece) {
+      return p_.read_input(k_, at, count, squares[piece]);
+    })};
+    for (size_t m = 0; m < weights_.size(); m++)
+      all.push_back(weights_[m].load(output, depth, [&](const Index& at, int count, int) {
+        return k_.read(p_.matrices[m].weight, at, count, p_.type);
+      }));
+    return all;
+  }
+
+  void store(const Value& buffer, const std::vector<Values>& all) {
+    input_.store(buffer, all[0]);
+    for (size_t m = 0; m < weights_.size(); m++) weights_[m].store(buffer, all[m + 1]);
+    k_.run("barrier");
+  }
+
+  /// The input's quads of a line, and then each matrix's.
+  Values get(const Value& buffer, const Value& line) {
+    Values all = input_.get(buffer, line, own_row());
+    for (Staged& weights : weights_) extend(all, weights.get(buffer, line, own_column()));
+    return all;
+  }
+
+  /// Every other row goes backwards, so that neighbouring products share an operand.
+  void multiply(const Values& line, std::vector<Vars>& sums) const {
+    const size_t down = t_.rows / kSide;
+    const size_t across = t_.columns / kSide;
+    for (size_t m = 0; m < sums.size(); m++) {
+      for (size_t i = 0; i < down * across; i++) {
+        const size_t column = i / across % 2 == 0 ? i % across : across - 1 - i % across;
+        Var& sum = sums[m][i / across * across + column];
+        sum = fma(line[i / across], line[down + m * across + column], sum);
+      }
+    }
+  }
+
+  void tile(const Value& token, const Value& output) {
+    Vars squares = k_.variables(input_.pieces(), Value::of(p_.type, 0));
+    std::vector<Vars> sums;
+    for (size_t m = 0; m < weights_.size(); m++)
+      sums.push_back(k_.variables(t_.rows * t_.columns / kThreads, Value::of(p_.type, 0)));
+    store(Value::u32(0), load(token, output, Value::u32(0), squares));
+    Vars line;
+    for (const Value& element : get(Value::u32(0), Value::u32(0))) line.push_back(k_.variable(element));
+    const auto advance = [&](const Value& buffer, const Value& number) {
+      const Values next = get(buffer, number);
+      multiply(read_all(line), sums);
+      for (size_t i = 0; i < next.size(); i++) line[i] = next[i];
+    };
+    k_.loop(0, k_.dim(p_.depth), t_.depth, [&](const Value& depth) {
+      const Value buffer = (depth / t_.depth % 2).to(Type::kU32);
+      const std::vector<Values> next = load(token, output, depth + t_.depth, squares);
+      k_.unrolled_loop(Value::u32(1), Value::u32(t_.depth), 1, t_.rows == kSpan ? 1 : t_.depth - 1,
+                       [&](const Value& number) { advance(buffer, number); });
+      store(buffer ^ 1, next);
+      advance(buffer ^ 1, Value::u32(0));
+    });
+
+    for (int piece = 0; p_.norm && piece < input_.pieces(); piece++) {
+      const Value factor = p_.norm_factor(k_, across_lanes(k_, squares[piece], add, t_.depth / kQuad));
+      k_.when(input_.owns(piece) & (input_.place(piece).column == 0),
+              [&] { k_.store(Space::kShared, input_.place(piece).row * 8 + factors_, {factor}); });
+    }
+    if (p_.norm) k_.run("barrier");
+    finish(token, output, sums);
+  }
+
+  void finish(const Value& token, const Value& output, const std::vector<Vars>& sums) {
+    const int width = k_.facts().vector(outputs_, kQuad);
+    const int across = t_.columns / kSide;
+    for (int i = 0; i < t_.rows / kSide; i++) {
+      const Value row = own_row() * kQuad + (i / kQuad * kSpan + i % kQuad);
+      const Value scale = p_.norm ? k_.load(Space::kShared, p_.type, row * 8 + factors_) : Value();
+      for (int j = 0; j < across; j += width) {
+        const Index at{token + row, output + own_column() * kQuad + (j / kQuad * kSpan + j % kQuad)};
+        p_.finish_run(k_, at, sums, i * across + j, width, scale);
+      }
+    }
+  }
+
+  Frame k_;
+  const Products& p_;
+  Tiles t_;
+  Dim outputs_;
+  Staged input_;
+  std::vector<Staged> weights_;
+  int factors_;
+};
+
+}  // namespace
+
+void gemm_small_tiles(const Case& c, const Products& p) {
+  TiledGemm(c, p, {kSpan, kSpan, p.matrices.size() > 1 ? 8 : 16}).build();
+}
+
+void gemm_tiled(const Case& c, const Products& p) {
+  const Dim& outputs = p.matrices[0].outputs;
+  const bool dense = p.type == Type::kF32 && p.matrices.size() == 1 && !is_block(p.matrices[0].type);
+  if (!dense || c.vector(p.linear ? p.depth : outputs, kQuad) < kQuad) {
+    gemm_small_tiles(c, p);
+    return;
+  }
+  const Tiles large{128, c.choose("gemm.columns", 256) / 128 * 128,
+                    c.shared_limit() > kPortableSharedBytes ? c.choose("gemm.depth", 16) / 8 * 8 : 8};
+  const std::array<Tiles, 3> sizes = {{{kSpan, kSpan, 16}, {128, kSpan, 16}, large}};
+  const std::array costs = {18, 29, large.columns * 100 / 256};
+  std::vector<TileOption> options;
+  for (size_t i = 0; i < sizes.size(); i++)
+    options.push_back({ceil_div(Expr(p.tokens), sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), costs[i]});
+  const std::vector<Case> cases = by_tile(c, options);
+  for (size_t i = 0; i < sizes.size(); i++)
+    if (cases[i].possible()) TiledGemm(cases[i], p, sizes[i]).build();
+}
+
+}  // namespace kgen

@@ -1,0 +1,298 @@
+// The dense GEMM by wgmma. Blocks are persistent: a producer streams tiles of both operands through a ring, and runs
+// ahead into the next output tile while the consumer warpgroups finish the last. Two blocks of a cluster take
+// neighbouring rows, and each fetches half of their weights for both.
+#include <bit>
+
+#include "compiler/schedules/gemm/gemm.h"
+#include "compiler/schedules/gemm/results.h"
+#include "compiler/tiles/ring.h"
+#include "compiler/tiles/tiles.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kSlab = 64;  // Rows of one wgmma.
+constexpr int kWarpRows = 16;
+constexpr int kOutBuffers = 2;
+constexpr int kOutBytes = kWarpRows * kPanel;
+
+struct Tiles {
+  int warpgroups;
+  int slabs;    ///< Of a warpgroup.
+  int columns;  ///< Of each matrix.
+  int cluster;
+  bool splits;
+
+  int rows() const { return warpgroups * slabs * kSlab; }
+  Expr down(const Products& p) const { return ceil_div(Expr(p.tokens), rows() * cluster); }
+  Expr across(const Products& p) const { return ceil_div(Expr(p.matrices[0].outputs), columns); }
+};
+
+TensorMap::Element map_element(DType type) {
+  return type == DType::kF32 ? TensorMap::kTf32 : info(type).bytes == 2 ? TensorMap::kB16 : TensorMap::kB8;
+}
+
+class WgmmaGemm {
+ public:
+  WgmmaGemm(const Case& c, const Products& p, const Operands& operands, const Tiles& t)
+      : k_(c, "gemm_wgmma", (t.warpgroups + 1) * kWarpgroup),
+        p_(p),
+        operands_(operands),
+        t_(t),
+        results_(c, p, operands),
+        depth_(kPanel / info(operands.type()).bytes),
+        columns_(t.columns * static_cast<int>(p.matrices.size())),
+        transposed_(operands.weights(p.matrices[0]).transposed),
+        piece_(transposed_              ? depth_
+               : p.matrices.size() == 1 ? t.columns / t.cluster
+                                        : t.columns),
+        steps_(ceil_div(Expr(p.depth), depth_)),
+        tiles_(t.down(p) * t.across(p)) {}
+
+  void build() {
+    const Case& c = k_.facts();
+    const Expr sms = Expr::named(kSmCountName);
+    if (t_.splits) results_.allow_splits(tiles_, t_.rows() * columns_, steps_ / 4, sms);
+    k_.function().cluster = t_.cluster;
+    k_.function().resident_blocks = 1;
+    make_maps();
+    if (out_map_) out_ = k_.shared(int64_t{t_.warpgroups} * 4 * kOutBuffers * kOutBytes, 1024);
+    const int stage_bytes = (t_.rows() + columns_) * kPanel;
+    const int stages =
+        std::min((c.shared_limit() - k_.function().entry.shared_bytes - Ring::kOverheadBytes) / stage_bytes,
+                 c.choose("gemm.stages", 8));
+    Ring ring(k_, {stages, stage_bytes, stages, 1, t_.warpgroups * 4, false, t_.cluster});
+    k_.release_next();
+    k_.await_previous();
+    const Value warp = uniform_warp(k_);
+    split_roles(
+        k_, warp, t_.warpgroups, t_.warpgroups > 1 ? 232 : 0,
+        [&] {
+          k_.when(warp == t_.warpgroups * 4, [&] { for_each_tile([&](const Work& work) { produce(ring, work); }); });
+        },
+        [&] {
+          for_each_tile([&](const Work& work) { consume(ring, warp, work); });
+          if (out_map_) k_.run("copy.out.wait", {0});
+        });
+    // No block may end while the other can still free its stages.
+    if (t_.cluster > 1) k_.run("barrier.cluster.arrive"), k_.run("barrier.cluster.wait");
+    k_.launch(min(tiles_ * results_.splits(), max(sms / t_.cluster, 1)) * t_.cluster);
+    results_.reduce();
+  }
+
+ private:
+  struct Work {
+    Value row, column, split;
+    Value first_step, end_step;
+  };
+
+  const Dim& outputs() const { return p_.matrices[0].outputs; }
+  DType out_type() const { return k_.node(p_.step[0].root).type; }
+  Value rank() { return k_.block() % t_.cluster; }
+
+  void make_maps() {
+    const auto map = [&](const PlainMatrix& m, const Expr& inner, const Expr& outer, int rows) {
+      return k_.tensor_map(m.address, m.constant,
+                           {.element = map_element(operands_.type()),
+                            .swizzled = true,
+                            .axes = {{inner, 0, depth_}, {outer, m.pitch, rows}}});
+    };
+    input_map_ = map(operands_.input(), p_.depth, p_.tokens, t_.rows());
+    for (const Matrix& matrix : p_.matrices)
+      weight_maps_.push_back(map(operands_.weights(matrix), transposed_ ? outputs() : p_.depth,
+                                 transposed_ ? p_.depth : outputs(), piece_));
+
+    const Case& c = k_.facts();
+    const int size = info(out_type()).bytes;
+    const Storage* out = c.dense_storage(p_.step[0].root);
+    if (!out || t_.splits || (size != 2 && size != 4) || c.vector(outputs() * Dim(size), kUnit) < kUnit ||
+        c.choose("gemm.store", 1) == 0)
+      return;
+    out_map_ = k_.tensor_map(out->address, false,
+                             {.element = size == 2 ? TensorMap::kB16 : TensorMap::kB32,
+                              .swizzled = true,
+                              .axes = {{outputs(), 0, kPanel / size}, {p_.tokens, Expr(outputs()) * size, kWarpRows}}});
+  }
+
+  /// Goes down a band of tiles before it moves across, so that the blocks at work share few rows and columns.
+  void for_each_tile(const std::function<void(const Work&)>& body) {
+    const int band = std::max(k_.facts().choose("gemm.band", 16) / t_.cluster, 1);
+    k_.loop(k_.block() / t_.cluster, k_.narrow(tiles_ * results_.splits()), k_.blocks() / t_.cluster,
+            [&](const Value& item) {
+              const Value tile = item / k_.narrow(results_.splits());
+              const Value split = item % k_.narrow(results_.splits());
+              const Value in_band = k_.narrow(t_.across(p_)) * band;
+              const Value top = tile / in_band * band;
+              const Value height = min(k_.narrow(t_.down(p_)) - top, band);
+              const auto [first, end] = results_.steps_of(k_, split, steps_);
+              body({((top + tile % in_band % height) * t_.cluster + rank()) * t_.rows(),
+                    tile % in_band / height * t_.columns, split, first, end});
+            });
+  }
+
+  void produce(Ring& ring, const Work& work) {
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
+      const Ring::Stage stage = ring.claim();
+      k_.when(k_.lane() == 0, [&] {
+        k_.run("mbarrier.expect", {stage.barrier, (t_.rows() + columns_) * kPanel});
+        k_.run("copy.tile", {stage.data, input_map_, step * depth_, work.row, stage.barrier});
+        for (int first = 0; first < columns_; first += piece_) {
+          const Value column = work.column + first % t_.columns;
+          Values operands = {stage.data + (t_.rows() + first) * kPanel, weight_maps_[first / t_.columns],
+                             transposed_ ? column : step * depth_, transposed_ ? step * depth_ : column, stage.barrier};
+          if (t_.cluster > 1) operands.emplace_back((1 << t_.cluster) - 1);
+          k_.when(rank() == first / piece_ % t_.cluster,
+                  [&] { k_.run(t_.cluster > 1 ? "copy.tile.multicast" : "copy.tile", operands); });
+        }
+      });
+    });
+  }
+
+  void multiply(Accumulator& sums, const Value& stage, const Value& slab, bool keep) {
+    const Descriptor a(k_, stage + slab * (kSlab * kPanel));
+    const Descriptor b(k_, stage + t_.rows() * kPanel, depth_ * kPanel);
+    for (int i = 0; i < 4; i++)
+      sums.add({a.plus(i * 32)}, b.plus(i * (transposed_ ? 16 * kPanel : 32)), keep || i > 0, transposed_);
+  }
+
+  /// A stage is freed once the next one's products have been issued.
+  std::vector<Values> sum_in_place(Ring& ring, const Value& first_slab, const Work& work) {
+    std::vector<Accumulator> sums;
+    for (int s = 0; s < t_.slabs; s++) sums.emplace_back(k_, operands_.type(), columns_);
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
+      const Value stage = ring.acquire();
+      k_.run("wgmma.fence");
+      for (int s = 0; s < t_.slabs; s++) multiply(sums[s], stage, first_slab + s, true);
+      k_.run("wgmma.commit");
+      k_.run("wgmma.wait", {1});
+      k_.when(step != work.first_step, [&] { ring.release(); });
+    });
+    k_.run("wgmma.wait", {0});
+    ring.release();
+    std::vector<Values> all;
+    for (Accumulator& slab : sums) all.push_back(read_all(slab.settle()));
+    return all;
+  }
+
+  /// The tensor cores keep only some 14 bits of a sum of fp8 products, so each stage's sums move on into f32.
+  std::vector<Values> sum_by_stages(Ring& ring, const Value& first_slab, const Work& work) {
+    std::vector<Vars> sums;
+    for (int s = 0; s < t_.slabs; s++) sums.push_back(k_.variables(columns_ / 2, Value::f32(0)));
+    Accumulator recent(k_, operands_.type(), columns_);
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value&) {
+      const Value stage = ring.acquire();
+      for (int s = 0; s < t_.slabs; s++) {
+        recent.settle();
+        k_.run("wgmma.fence");
+        multiply(recent, stage, first_slab + s, false);
+        k_.run("wgmma.commit");
+        k_.run("wgmma.wait", {0});
+        if (s + 1 == t_.slabs) ring.release();
+        const Vars& more = recent.settle();
+        for (size_t i = 0; i < more.size(); i++) sums[s][i] = k_.op("pin", {sums[s][i] + more[i]});
+      }
+    });
+    std::vector<Values> all(sums.size());
+    std::ranges::transform(sums, all.begin(), read_all);
+    return all;
+  }
+
+  void consume(Ring& ring, const Value& warp, const Work& work) {
+    const Value first_slab = warp / 4 * t_.slabs;
+    const std::vector<Values> sums = operands_.type() == DType::kF8e4m3 ? sum_by_stages(ring, first_slab, work)
+                                                                        : sum_in_place(ring, first_slab, work);
+    for (int s = 0; s < t_.slabs; s++) {
+      const Index corner{work.row + (first_slab + s) * kSlab + warp % 4 * kWarpRows, work.column};
+      std::vector<Piece> pieces;
+      for (int i = 0; i < t_.columns / 2; i += 2) {
+        Piece& piece = pieces.emplace_back(
+            Piece{{corner.row + fragment_row(k_, i / 2 % 2), corner.column + quarter(k_) * 2 + i / 4 * 8}});
+        for (int first = 0; first < columns_; first += t_.columns)
+          piece.sums.push_back(part(sums[s], first / 2 + i, 2));
+      }
+      if (out_map_) {
+        copy_out(warp, corner, pieces);
+      } else {
+        results_.put(k_, 0, work.split, pieces);
+      }
+    }
+  }
+
+  /// Each warp sends its rows a panel at a time, and goes on while the last ones are on their way.
+  void copy_out(const Value& warp, const Index& corner, const std::vector<Piece>& pieces) {
+    const int size = info(out_type()).bytes;
+    const int each = kPanel / size / 4;
+    const int panels = static_cast<int>(pieces.size()) / each;
+    const int buffers = panels % kOutBuffers == 0 ? kOutBuffers : 1;
+    for (int panel = 0; panel < panels; panel++) {
+      std::vector<Values> words;
+      for (int i = 0; i < each; i++)
+        words.push_back(pack_elements(k_, k_.facts().lowering().features, out_type(),
+                                      results_.finished(k_, 0, pieces[panel * each + i])));
+      const Value buffer = (warp * kOutBuffers + panel % buffers) * kOutBytes + out_;
+      k_.run("copy.out.wait", {buffers - 1});
+      k_.run("barrier.warp");
+      for (int i = 0; i < each; i++) {
+        const Value byte = (quarter(k_) * 2 + i / 2 * 8) * size;
+        k_.store(Space::kShared,
+                 buffer + TileLayout{kWarpRows, kPanel}.at(fragment_row(k_, i % 2), byte / kUnit) + byte % kUnit,
+                 words[i]);
+      }
+      k_.run("fence.async");
+      k_.run("barrier.warp");
+      k_.when(k_.lane() == 0, [&] {
+        k_.run("copy.out", {buffer, *out_map_, corner.column + panel * kPanel / size, corner.row});
+        k_.run("copy.out.commit");
+      });
+    }
+  }
+
+  Frame k_;
+  const Products& p_;
+  const Operands& operands_;
+  Tiles t_;
+  Results results_;
+  int depth_;    ///< Of a stage.
+  int columns_;  ///< Of all matrices together.
+  bool transposed_;
+  int piece_;  ///< Columns of weights in one copy.
+  Expr steps_, tiles_;
+  Value input_map_;
+  Values weight_maps_;
+  std::optional<Value> out_map_;
+  int out_ = 0;
+};
+
+}  // namespace
+
+void gemm_wgmma(const Case& c, const Products& p, Operands& operands) {
+  const auto count = static_cast<int>(std::bit_ceil(p.matrices.size()));
+  const auto columns = [&](int total) { return std::max(total / count, kSlab); };
+  // Clusters start later, which a launch of a few waves feels more than the traffic that they save.
+  constexpr int64_t kManyOutputs = int64_t{1} << 24;
+  const int cluster = c.choose("gemm.cluster", c.bound(p.tokens * p.matrices[0].outputs) >= kManyOutputs ? 2 : 1);
+  const int small_cluster = c.choose("gemm.cluster", 1);
+  std::vector<Tiles> sizes = {{1, 1, columns(128), small_cluster, false},
+                              {2, 1, columns(128), small_cluster, false},
+                              {2, 1, columns(256), cluster, false}};
+  // Summing by stages takes half of the registers.
+  if (operands.type() == DType::kF8e4m3) sizes[2] = {2, count > 2 ? 1 : 2, columns(128), cluster, false};
+  constexpr std::array kCosts = {35, 58, 100};
+  std::vector<TileOption> options;
+  for (size_t i = 0; i < sizes.size(); i++)
+    options.push_back({sizes[i].down(p) * sizes[i].across(p) * sizes[i].cluster, kCosts[i]});
+  const Tiles split{1, 1, columns(128), 1, true};
+  const int pinned_splits = c.choose("gemm.splits", 0);
+  const Expr few = pinned_splits > 1 ? 1
+                   : c.choose("gemm.tile", -1) >= 0
+                       ? 0
+                       : either(at_most(p.tokens, kSlab), at_most(split.down(p) * split.across(p), kTypicalSms / 2));
+  std::vector<Case> cases = by_tile(c.where(negation(few)), options);
+  cases.push_back(c.where(few));
+  sizes.push_back(split);
+  for (size_t i = 0; i < sizes.size(); i++)
+    for (const Case& variant : cases[i].by_alignment({p.matrices[0].outputs}))
+      if (variant.possible()) WgmmaGemm(variant, p, operands, sizes[i]).build();
+}
+
+}  // namespace kgen

@@ -1,0 +1,312 @@
+// The GEMV for one token. A thread owns a slice of the columns for the whole launch, so its activations stay in
+// registers: as 8-bit values for dp4a with block weights, as floats otherwise. A team of warps spans a row.
+#include <bit>
+
+#include "compiler/kernel/math.h"
+#include "compiler/quant/block_reader.h"
+#include "compiler/schedules/gemv/epilogue.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kGroup = 32;  // Activations that share a scale.
+constexpr int kPiece = 16;  // Activations in one 16-byte load.
+constexpr int kPartialBytes = 8 << 10;
+
+struct Tiles {
+  bool blocks;
+  int slice;   ///< Columns of a thread.
+  int slices;  ///< Threads that span a row.
+  int team_warps;
+  int teams;
+  int most_rows;               ///< Of one matrix in one block.
+  std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
+
+  bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
+
+  int warps() const { return team_warps * teams; }
+  /// Of a row in a stage.
+  int pitch(const Matrix& m, int64_t depth) const {
+    const int bytes = row_bytes(m, depth);
+    return by_rows && bytes % 16 != 0 ? static_cast<int>(round_up(bytes, 16)) + 16 : bytes;
+  }
+};
+
+/// The widest slice of 16-byte vectors that divides K and leaves few lanes idle.
+int dense_slice(int64_t depth, int vector) {
+  int best = 0;
+  for (int slice = vector; slice <= 32; slice += vector)
+    if (depth % slice == 0 && (best == 0 || depth / slice * 4 >= round_up(depth / slice, kWarpSize) * 3)) best = slice;
+  return best;
+}
+
+int dense_vector(const Products& p) { return 16 / std::max(info(p.matrices[0].type).bytes, 2); }
+
+std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
+  const auto quantised = [&](const Matrix& m) { return is_block(m.type) && m.fast && c.has(Feature::kDp4a); };
+  const auto dense = [&](const Matrix& m) { return !is_block(m.type) && m.type == p.matrices[0].type; };
+  const int64_t depth = p.depth.factor;
+  Tiles t{.blocks = std::ranges::all_of(p.matrices, quantised)};
+  if (p.most_tokens(c) != 1 || (!t.blocks && !std::ranges::all_of(p.matrices, dense))) return std::nullopt;
+  t.slice = t.blocks ? power_of_two_in(depth, 64) : dense_slice(depth, dense_vector(p));
+  if (t.slice == 0 || depth / t.slice > int64_t{15} * kWarpSize) return std::nullopt;
+  t.slices = static_cast<int>(depth / t.slice);
+  t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
+  // More warps make up for idle lanes, and for long rows, of which few fit a stage.
+  const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
+  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
+  t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size()) / 2 * 2;
+  if (GemvEpilogue::rehearses(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
+  t.by_rows = GemvEpilogue::reorders(c, p);
+  for (const Matrix& matrix : p.matrices) {
+    // A block with few rows spreads them over all of its teams.
+    const auto share = static_cast<int>(std::bit_ceil<uint64_t>(
+        std::min<int64_t>(ceil_div(c.bound(matrix.outputs), int64_t{kTypicalSms} * t.teams), 4)));
+    const int fit = std::min((c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams), share);
+    t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
+                                     std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
+                               : 2);
+  }
+  return t;
+}
+
+/// Multiplies a thread's slice of one row by its activations.
+using RowProduct = std::function<Value(const Address& row)>;
+
+class StreamGemv {
+ public:
+  StreamGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring)
+      : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
+        p_(p),
+        t_(t),
+        epilogue_(k_, p, t.warps()),
+        depth_(static_cast<int>(p.depth.factor)),
+        partials_(k_.shared(kPartialBytes)),
+        squares_(k_.shared(int64_t{kWarpSize} * 4)) {
+    if (t.blocks) levels_ = k_.shared(depth_), scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
+    if (ring) ring_.emplace(k_, *ring);
+    k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
+  }
+
+  static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
+    return kPartialBytes + kWarpSize * 4 + (t.blocks ? p.depth.factor + p.depth.factor / kGroup * 4 + 16 : 0);
+  }
+
+  void build() {
+    k_.release_next();
+    k_.prefetch_constants(p_.step);
+    runs_ = epilogue_.share_rows();
+    k_.when(ring_ ? k_.warp() < t_.warps() : Value(true), [&] { consume(); }, [&] { produce(), k_.await_previous(); });
+    k_.launch(streaming_grid(p_, t_.most_rows, ring_ ? 1 : 2));
+  }
+
+ private:
+  int stage_rows(size_t m) const { return t_.rows_each[m] * t_.teams; }
+  Address row_address(size_t m, const Value& row) {
+    return k_.address(p_.matrices[m].weight, {epilogue_.row_of(m, runs_[m].first + row), Value::u32(0)}, 1);
+  }
+  Value team_thread() { return k_.thread() % (t_.team_warps * kWarpSize); }
+  /// Threads past the end of the row repeat its last slice, and their sums are dropped.
+  Value is_active() { return t_.slices % kWarpSize == 0 ? Value(true) : team_thread() < t_.slices; }
+  Value slice() { return select(is_active(), team_thread(), t_.slices - 1); }
+  Value partial(size_t m, const Value& row, const Value& warp) const {
+    return ((row + m * t_.most_rows) * t_.team_warps + warp) * 4 + partials_;
+  }
+
+  void produce() {
+    for (size_t m = 0; ring_ && m < runs_.size(); m++) {
+      k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& row) {
+        const Value own = t_.by_rows ? k_.lane() : Value::u32(0);
+        const Value rows = min(runs_[m].count - row, stage_rows(m));
+        fill_covering(*ring_, own * t_.pitch(p_.matrices[m], depth_), row_address(m, row + own),
+                      (t_.by_rows ? (own < rows).to(Type::kU32) : rows) * row_bytes(p_.matrices[m], depth_));
+      });
+    }
+  }
+
+  void consume() {
+    epilogue_.rehearse(Frame::Pass::kBeforeWait);
+    k_.await_previous();
+    epilogue_.rehearse(Frame::Pass::kAfterWait);
+    Var squares = k_.variable(Value::f32(0));
+    const Values x = t_.blocks ? stage_input(squares) : read_input(squares);
+    if (p_.norm) {
+      const Value counts = t_.blocks ? Value(true) : is_active() & (k_.warp() < t_.team_warps);
+      const Value sum = across_lanes(k_, select(counts, squares, 0), add);
+      k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + squares_, {sum}); });
+    }
+    if (t_.blocks) sync_consumers(k_, t_.warps());
+    for (size_t m = 0; m < runs_.size(); m++)
+      multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
+    sync_consumers(k_, t_.warps());
+    const Value factor = p_.norm ? p_.norm_factor(k_, sum_of(squares_, t_.warps())) : Value();
+    epilogue_.finish([&](size_t m, const Value& row) {
+      const Value sum = sum_of(partial(m, row, 0), t_.team_warps);
+      return p_.norm ? sum * factor : sum;
+    });
+  }
+
+  /// All consumers quantise the input into shared memory. Every load is issued before the first is used.
+  Values stage_input(Var& squares) {
+    const int threads = t_.warps() * kWarpSize;
+    const int vectors = depth_ > threads * 8 ? 4 : 2;  // Of four elements, in each thread's share of a group.
+    const int lanes = kGroup / 4 / vectors;
+    const int items = depth_ / kGroup * lanes;
+    const auto group_of = [&](int first) { return (k_.thread() + first) / lanes; };
+    const auto column_of = [&](int first, int v) {
+      return group_of(first) * kGroup + (k_.thread() % lanes + v * lanes) * 4;
+    };
+    const auto is_live = [&](int first) {
+      return first + threads <= items ? Value(true) : k_.thread() + first < items;
+    };
+    const int batch = threads * (k_.threads() <= 320 ? 4 : 2);
+    for (int start = 0; start < items; start += batch) {
+      std::vector<Values> loaded;
+      for (int first = start; first < std::min(start + batch, items); first += threads) {
+        loaded.push_back(k_.guarded(is_live(first), Value::f32(0), size_t{4} * vectors, [&] {
+          Values x;
+          for (int v = 0; v < vectors; v++)
+            for (const Value& element : p_.read_input(k_, {Value::u32(0), column_of(first, v)}, 4, squares))
+              x.push_back(element);
+          return x;
+        }));
+      }
+      for (int first = start; first < std::min(start + batch, items); first += threads) {
+        const Quantised q = quantise(k_, loaded[(first - start) / threads], lanes);
+        k_.when(is_live(first), [&] {
+          for (int v = 0; v < vectors; v++) k_.store(Space::kShared, column_of(first, v) + levels_, {q.words[v]});
+          k_.when(k_.thread() % lanes == 0,
+                  [&] { k_.store(Space::kShared, group_of(first) * 4 + scales_, {q.scale}); });
+        });
+      }
+    }
+    return {};
+  }
+
+  /// A dense slice is vectors a whole team apart, so that neighbouring lanes read neighbouring bytes.
+  Values read_input(Var& squares) {
+    const int vector = dense_vector(p_);
+    Values x;
+    for (int i = 0; i < t_.slice; i += vector)
+      for (const Value& element : p_.read_input(k_, {Value::u32(0), slice() * vector + i * t_.slices}, vector, squares))
+        x.push_back(element);
+    return x;
+  }
+
+  RowProduct dense_product(DType type, const Values& x) {
+    return [this, type, x](const Address& row) {
+      const int vector = dense_vector(p_);
+      const int64_t bytes = bytes_of(type, vector);
+      Value sum = Value::f32(0);
+      for (int i = 0; i < t_.slice; i += vector) {
+        const Values w = load_elements(k_, type, row.plus((slice() + i / vector * t_.slices) * bytes, bytes), vector);
+        for (int j = 0; j < vector; j++) sum = fma(w[j], x[i + j], sum);
+      }
+      return sum;
+    };
+  }
+
+  /// The activations under one group of weights.
+  struct Span {
+    int offset;
+    Values words;
+    Value scale;
+    Value total;  ///< Of the 8-bit values.
+  };
+
+  RowProduct block_product(DType type) {
+    const BlockFormat& format = block_format(type);
+    // Groups of one piece are taken two apart, since those are the ones whose codes share bytes.
+    const bool spread = format.group == kPiece;
+    const Value start = spread ? slice() / 2 * (2 * t_.slice) + slice() % 2 * kPiece : slice() * t_.slice;
+    std::vector<Span> spans;
+    for (int offset = 0; offset < t_.slice * (spread ? 2 : 1); offset += kGroup) {
+      Span span{offset, load_words(k_, {Space::kShared, start + offset + levels_, kPiece}, format.group),
+                k_.load(Space::kShared, Type::kF32, (start + offset) / kGroup * 4 + scales_), Value::i32(0)};
+      for (const Value& word : span.words) span.total = k_.op("dp4a.s8", {0x01010101, word, span.total});
+      spans.push_back(span);
+    }
+    return [this, type, start, spread, spans](const Address& row) {
+      const BlockReader reader(k_, type, row, start, spread ? kPiece : t_.slice);
+      std::vector<BlockReader::Affine> affines;
+      if (!spread) affines = reader.affines(0, static_cast<int>(spans.size()));
+      Value sum = Value::f32(0);
+      for (size_t i = 0; i < spans.size(); i++)
+        sum = add_group(reader, spans[i], spread ? reader.affines(spans[i].offset)[0] : affines[i], sum);
+      return sum;
+    };
+  }
+
+  Value add_group(const BlockReader& reader, const Span& x, const BlockReader::Affine& affine, const Value& sum) {
+    const BlockFormat& format = reader.format();
+    Value dot = x.total * -format.zero();
+    for (int first = 0; first < format.group; first += kPiece) {
+      const Values levels = reader.levels(x.offset + first, kPiece);
+      for (int i = 0; i < kPiece / 4; i++)
+        dot = k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i], x.words[first / 4 + i], dot});
+    }
+    const Value scaled = fma(affine.scale, dot.to(Type::kF32) * x.scale, sum);
+    return format.has_minimum() ? fma(affine.minimum, -x.scale * x.total.to(Type::kF32), scaled) : scaled;
+  }
+
+  void multiply(size_t m, const RowProduct& product) {
+    const int each = t_.rows_each[m];
+    const int pitch = t_.pitch(p_.matrices[m], depth_);
+    const Value own = k_.warp() / t_.team_warps * each;
+    k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& first) {
+      Values sums(each);
+      const auto use = [&](const std::optional<Value>& stage) {
+        for (int r = 0; r < each; r++) {
+          const Value row = min(own + r, runs_[m].count - first - 1);
+          const Address at = !stage       ? row_address(m, first + row)
+                             : t_.by_rows ? covered(*stage + row * pitch, row_address(m, first + row))
+                                          : covered(*stage, row_address(m, first)).plus(row * pitch, pitch);
+          sums[r] = select(is_active(), product(at), 0);
+        }
+      };
+      ring_ ? ring_->drain(use) : use(std::nullopt);
+      const Value sum = sum_each_across_warp(k_, sums);
+      const Value row = first + own + k_.lane() / (kWarpSize / each);
+      k_.when((k_.lane() % (kWarpSize / each) == 0) & (row < runs_[m].count),
+              [&] { k_.store(Space::kShared, partial(m, row, k_.warp() % t_.team_warps), {sum}); });
+    });
+  }
+
+  Value sum_of(const Value& address, int count) {
+    Value sum = k_.load(Space::kShared, Type::kF32, address);
+    for (int i = 1; i < count; i++) sum = sum + k_.load(Space::kShared, Type::kF32, address + i * 4);
+    return sum;
+  }
+
+  Frame k_;
+  const Products& p_;
+  Tiles t_;
+  GemvEpilogue epilogue_;
+  int depth_;
+  int partials_, squares_, levels_ = 0, scales_ = 0;
+  std::optional<Ring> ring_;
+  std::vector<RowRun> runs_;
+};
+
+}  // namespace
+
+bool gemv_stream(const Case& c, const Products& p, bool ring) {
+  const std::optional<Tiles> tiles = choose_tiles(c, p, ring);
+  if (!tiles) return false;
+  std::optional<Ring::Plan> plan;
+  if (ring) {
+    int64_t stage = 0;
+    for (size_t m = 0; m < p.matrices.size(); m++) {
+      const int pitch = tiles->pitch(p.matrices[m], p.depth.factor);
+      stage = std::max(stage,
+                       round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
+    }
+    plan = plan_ring(c, p, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage),
+                     tiles->by_rows ? std::ranges::max(tiles->rows_each) * tiles->teams : 1, tiles->warps());
+    if (!plan) return false;
+  }
+  StreamGemv(c, p, *tiles, plan).build();
+  return true;
+}
+
+}  // namespace kgen

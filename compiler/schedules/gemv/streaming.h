@@ -1,0 +1,51 @@
+// What the tuned GEMVs share. One block on each SM owns a run of rows of every matrix, and streams it through a ring
+// that starts to fill before the previous launch has finished. Two such blocks fit an SM, so the next launch does the
+// same.
+#pragma once
+
+#include "compiler/schedules/product.h"
+#include "compiler/tiles/ring.h"
+
+namespace kgen {
+
+/// `linear` over dense, stored weights with a fixed K, summed in f32.
+bool can_stream(const Case& c, const Products& p);
+/// The weights may be read before the wait, and whole 16-byte units cover them exactly.
+bool can_use_ring(const Case& c, const Products& p);
+/// The shared memory that a block may use.
+int ring_budget(const Case& c, const Products& p);
+
+/// The ring that fits beside `other_bytes`; empty if two stages do not.
+std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
+                                    int consumer_warps);
+
+/// Bytes of `columns` elements of a row.
+int row_bytes(const Matrix& matrix, int64_t columns);
+
+/// The rows of a matrix that this block owns.
+struct RowRun {
+  Value first;
+  Value count;
+};
+/// In whole multiples of `granule`.
+RowRun own_rows(Frame& k, const Matrix& matrix, int granule = 1);
+/// A grid that fills the SMs evenly and gives no block more than `most_rows` rows of a matrix.
+Expr streaming_grid(const Products& p, int most_rows, int blocks_per_sm);
+
+/// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
+void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);
+/// Where the bytes of `source` start in what `fill_covering` put at `stage`.
+Address covered(const Value& stage, const Address& source);
+
+/// Waits for the first `warps` warps of the block.
+void sync_consumers(Frame& k, int warps);
+
+/// Activations as 8-bit values, four to a word, with the scale of their group.
+struct Quantised {
+  Values words;
+  Value scale;
+};
+/// `lanes` neighbouring lanes share a scale. A NaN or an infinity makes it NaN.
+Quantised quantise(Frame& k, const Values& x, int lanes);
+
+}  // namespace kgen

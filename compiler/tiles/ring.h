@@ -1,0 +1,65 @@
+// A ring of stages in shared memory, which producers fill by asynchronous copies while others drain it.
+#pragma once
+
+#include "ir/thread/builder.h"
+
+namespace kgen {
+
+class Ring {
+ public:
+  struct Plan {
+    int stages;
+    int stage_bytes;
+    int in_flight;  ///< Stages that may be on their way at once. Small loads queue behind them.
+    int copiers;    ///< Arrivals that announce a stage.
+    int consumer_warps;
+    bool evict_first = false;
+    int cluster = 1;  ///< Blocks that fill one another's stages, so that all must have freed one.
+  };
+  static constexpr int kMostStages = 16;
+  static constexpr int kOverheadBytes = kMostStages * 16 + 128;
+
+  /// The whole block must construct it: it ends with a barrier.
+  Ring(Builder& k, const Plan& plan);
+
+  struct Stage {
+    Value data;
+    Value barrier;  ///< Which the copiers arrive at, and which counts their bytes.
+  };
+  /// Each producer warp calls this for every stage. It waits for the next to be free.
+  Stage claim();
+  /// Each consumer warp calls these for every stage. It may hold several; `release` frees the oldest.
+  Value acquire();
+  void release();
+  /// Comes between a warp's last ordinary load from a stage and its release. Without it the loads may still be on
+  /// their way when the copy engine refills the stage. wgmma needs none, since it reads by the copy engine's path.
+  void fence_loads();
+
+  /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
+  /// next free stage. All three are multiples of 16.
+  void fill(const Value& offset, const Value& source, const Value& bytes);
+
+  /// Acquires a stage, lets `use` load from its address, and releases it.
+  void drain(const std::function<void(Value)>& use);
+
+ private:
+  /// A stage, and the parity of the turn around the ring.
+  struct Cursor {
+    Var stage, parity;
+  };
+  Cursor start();
+  void advance(Cursor& cursor) const;
+  Value full(const Cursor& cursor) const { return cursor.stage * 8 + barriers_; }
+  Value empty(const Cursor& cursor) const { return full(cursor) + plan_.stages * 8; }
+  Value data(const Cursor& cursor) const { return cursor.stage * plan_.stage_bytes + data_; }
+
+  Builder& k_;
+  Plan plan_;
+  int data_;
+  int barriers_;
+  Cursor next_;    ///< Each thread has one role, so both share it.
+  Cursor oldest_;  ///< The producer's oldest in flight, or the consumer's oldest held.
+  Var issued_;
+};
+
+}  // namespace kgen

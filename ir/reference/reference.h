@@ -1,0 +1,38 @@
+// The reference evaluator: the meaning of the op language, in f64 and on the host.
+#pragma once
+
+#include "formats/tensor.h"
+#include "ir/op/op.h"
+
+namespace kgen {
+
+/// Changes values on their way, to find out what rounding errors would do to a kernel's results. It gets f64 tensors.
+struct Disturbance {
+  std::function<bool(const Node&)> takes_operand;  ///< For this op it is the first operand, and not the result.
+  std::function<void(const Node&, HostTensor&)> apply;
+};
+
+/// Runs a kernel. `tensors` has one entry for each parameter; outputs are replaced and caches are updated in place.
+/// Nothing is rounded except by `cast`, by `store` and on the way into an output.
+void evaluate(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors,
+              const Disturbance* disturbance = nullptr);
+
+/// Elements `first` onwards of any type, as reals. For a block type both ends must be on a block's edge.
+void decode(DType type, std::string_view bytes, int64_t first, std::span<double> out);
+std::vector<double> decode(const HostTensor& tensor);
+
+/// Floats round to nearest; integers truncate and saturate; block types are quantised.
+void encode(DType type, std::span<const double> values, char* out);
+HostTensor encode(DType type, std::vector<int64_t> shape, std::span<const double> values);
+
+/// One element of an integer type, exactly. Writing wraps.
+int64_t decode_integer(DType type, std::string_view bytes, int64_t index);
+void encode_integer(DType type, int64_t value, char* out);
+
+void decode_block(DType type, const char* block, double* out);
+void encode_block(DType type, const double* values, char* block);
+
+/// Where a block keeps its f16 scales, so that tests can fill the rest with random bits.
+std::vector<int> scale_offsets(DType type);
+
+}  // namespace kgen
