@@ -68,12 +68,13 @@ std::string assembler_identity() {
   return join(assembler_paths(), "\n", [](const std::string& path) { return identify(path).banner; });
 }
 
-Assembled Assembler::assemble(const std::string& ptx, const Target& target) const {
+Assembled Assembler::assemble(const std::string& ptx, const Target& target, bool line_info) const {
   const MemoryFile source(ptx);
   const MemoryFile cubin;
   // The cubin records its command line apart from the file names, so the same PTX gives the same bytes.
-  const ProcessResult result = run_process({path, "-v", "-arch", target.name(), source.path(), "-o", cubin.path()},
-                                           {source.descriptor(), cubin.descriptor()});
+  std::vector<std::string> command = {path, "-v", "-arch", target.name(), source.path(), "-o", cubin.path()};
+  if (line_info) command.emplace_back("-lineinfo");
+  const ProcessResult result = run_process(command, {source.descriptor(), cubin.descriptor()});
   if (result.status != 0)
     refuse(
         "{} (CUDA {}) failed for {} with status {}:\n{}To repeat it, write the PTX with `--emit ptx -o kernel.ptx` and "

@@ -19,7 +19,7 @@ struct Assembler {
   Version release;
   std::string banner;  ///< Its whole `--version`, which tells builds apart.
 
-  Assembled assemble(const std::string& ptx, const Target& target) const;
+  Assembled assemble(const std::string& ptx, const Target& target, bool line_info = false) const;
 };
 
 /// An assembler that takes a pair; else why there is none, with the fix.

@@ -1,6 +1,7 @@
 #include "emit_ptx/llvm_text.h"
 
 #include <bit>
+#include <filesystem>
 
 namespace kgen {
 namespace {
@@ -26,13 +27,15 @@ const char* constraint(Type type) {
 
 class FunctionWriter {
  public:
-  explicit FunctionWriter(Version ptx) : ptx_(ptx) {}
+  /// `scope` is the function's node of debug metadata, or empty.
+  FunctionWriter(Version ptx, std::string scope) : ptx_(ptx), scope_(std::move(scope)) {}
 
   std::string write(const ThreadFunction& function, const std::string& symbol) {
     region(function.body);
     std::string attributes = strf(R"("nvvm.maxntid"="{}")", join(function.entry.block, ","));
     if (function.resident_blocks > 0) attributes += strf(R"( "nvvm.minctasm"="{}")", function.resident_blocks);
     if (function.cluster > 1) attributes += strf(R"( "nvvm.cluster_dim"="{},1,1")", function.cluster);
+    if (!scope_.empty()) attributes += " !dbg " + scope_;
     const std::string parameters = join(function.parameters, ", ", [&](const ThreadParameter& p) {
       if (!p.is_map()) return typed(p.value);
       variables_ += strf("{} = ptrtoint ptr %map{} to i64\n", spell(p.value), p.value.id);
@@ -48,12 +51,20 @@ class FunctionWriter {
       serial_++;
       if (instruction.opcode->effect == Opcode::kControl) {
         control(instruction);
-      } else if (instruction.opcode->form.starts_with("ptx:")) {
-        inline_ptx(instruction);
-      } else {
-        fill_form(instruction);
+        continue;
       }
+      const size_t start = body_.size();
+      instruction.opcode->form.starts_with("ptx:") ? inline_ptx(instruction) : fill_form(instruction);
+      if (!scope_.empty()) locate(start, instruction.line);
     }
+  }
+
+  /// Gives a source line to each statement from `start` on.
+  void locate(size_t start, int line) {
+    const std::vector<std::string> statements = split(body_.substr(start), "\n");
+    body_.resize(start);
+    for (const std::string& statement : statements)
+      body_ += strf("{}, !dbg !DILocation(line: {}, scope: {})\n", statement, line, scope_);
   }
 
   void control(const Instruction& instruction) {
@@ -141,20 +152,49 @@ class FunctionWriter {
   }
 
   Version ptx_;
+  std::string scope_;
   std::string variables_;
   std::string body_;
   std::vector<int> loops_;
   int serial_ = 0;
 };
 
+/// A profiler opens the file by this name, from any folder. A PTX string cannot hold a quote or a control character.
+std::string debug_file(const ThreadKernel& kernel) {
+  std::string name;
+  for (const unsigned char byte : std::filesystem::absolute(kernel.source).lexically_normal().string())
+    name += byte < ' ' || byte == '"' || byte == '\\' ? "_" : strf("\\{:02X}", byte);
+  return strf(R"(!DIFile(filename: "{}", directory: ""))", name);
+}
+
+std::string debug_unit(const ThreadKernel& first) {
+  return strf(
+      "!llvm.module.flags = !{{!0}}\n!0 = !{{i32 2, !\"Debug Info Version\", i32 3}}\n!llvm.dbg.cu = !{{!1}}\n"
+      "!1 = distinct !DICompileUnit(language: DW_LANG_C, file: {}, emissionKind: DebugDirectivesOnly)\n",
+      debug_file(first));
+}
+
+std::string debug_scope(const std::string& node, const ThreadKernel& kernel, const std::string& symbol) {
+  return strf(
+      "{} = distinct !DISubprogram(name: \"{}\", file: {}, type: !DISubroutineType(types: !{{}}), "
+      "spFlags: DISPFlagDefinition, unit: !1)\n",
+      node, symbol, debug_file(kernel));
+}
+
 }  // namespace
 
-std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx) {
+std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx, bool line_info) {
   // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
   std::string text = "@shared = external addrspace(3) global [0 x i8], align 1024\n\n";
-  for (const ThreadKernel& kernel : kernels)
-    for (const ThreadFunction& function : kernel.functions)
-      text += FunctionWriter(ptx).write(function, kernel.symbol(function));
+  if (line_info && !kernels.empty()) text += debug_unit(kernels[0]);
+  int nodes = 2;
+  for (const ThreadKernel& kernel : kernels) {
+    for (const ThreadFunction& function : kernel.functions) {
+      const std::string scope = line_info ? strf("!{}", nodes++) : "";
+      text += FunctionWriter(ptx, scope).write(function, kernel.symbol(function));
+      if (line_info) text += debug_scope(scope, kernel, kernel.symbol(function));
+    }
+  }
   return text;
 }
 

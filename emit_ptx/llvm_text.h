@@ -6,6 +6,6 @@
 namespace kgen {
 
 /// One module with every function of the kernels. `ptx` is the version that the module will declare.
-std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx);
+std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx, bool line_info);
 
 }  // namespace kgen

@@ -8,6 +8,7 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
 
+#include <map>
 #include <memory>
 
 #include "emit_ptx/emit.h"
@@ -46,7 +47,7 @@ LLVMTargetRef nvptx() {
 
 /// Builds and optimises the module, then hands it and its target machine to `finish`.
 template <class Finish>
-std::string with_module(std::span<const ThreadKernel> kernels, const Pair& pair, Finish finish) {
+std::string with_module(std::span<const ThreadKernel> kernels, const Pair& pair, bool line_info, Finish finish) {
   // LLVM chooses its own instructions by the version that it is given, so that must never exceed the one declared.
   // It needs no more than the target and the warp intrinsics do, since later instructions reach it as inline assembly.
   // That also keeps a pinned version that is newer than LLVM away from it.
@@ -57,7 +58,7 @@ std::string with_module(std::span<const ThreadKernel> kernels, const Pair& pair,
   const auto layout = own<LLVMDisposeTargetData>(LLVMCreateTargetDataLayout(machine.get()));
   const std::string source =
       strf("target datalayout = \"{}\"\ntarget triple = \"{}\"\n{}",
-           take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, llvm_text(kernels, pair.ptx));
+           take_message(LLVMCopyStringRepOfTargetData(layout.get())), kTriple, llvm_text(kernels, pair.ptx, line_info));
   const auto context = own<LLVMContextDispose>(LLVMContextCreate());
   const auto buffer =
       own<LLVMDisposeMemoryBuffer>(LLVMCreateMemoryBufferWithMemoryRange(source.c_str(), source.size(), "kgen", 1));
@@ -74,16 +75,41 @@ std::string with_module(std::span<const ThreadKernel> kernels, const Pair& pair,
   return finish(parsed, machine.get());
 }
 
+/// LLVM calls the parameters of a function f `f_param_0` and so on, whatever their names. This adds what each is given.
+std::string with_parameter_names(std::string_view ptx, std::span<const ThreadKernel> kernels) {
+  std::map<std::string, std::string, std::less<>> suffixes;
+  for (const ThreadKernel& kernel : kernels) {
+    for (size_t f = 0; f < kernel.functions.size(); f++) {
+      const std::vector<std::string> names = kernel.parameter_names(f);
+      for (size_t i = 0; i < names.size(); i++)
+        if (!names[i].empty()) suffixes[strf("{}_param_{}", kernel.symbol(kernel.functions[f]), i)] = "_" + names[i];
+    }
+  }
+  constexpr std::string_view kMark = "_param_";
+  constexpr std::string_view kSeparators = " \t\n,;[]+";
+  std::string named;
+  size_t done = 0;
+  for (size_t at = ptx.find(kMark); at != std::string_view::npos; at = ptx.find(kMark, done)) {
+    const size_t start = ptx.find_last_of(kSeparators, at) + 1;
+    const size_t end = std::min(ptx.find_first_of(kSeparators, at), ptx.size());
+    named += ptx.substr(done, end - done);
+    if (const auto suffix = suffixes.find(ptx.substr(start, end - start)); suffix != suffixes.end())
+      named += suffix->second;
+    done = end;
+  }
+  return named.append(ptx.substr(done));
+}
+
 }  // namespace
 
-std::string emit_llvm(std::span<const ThreadKernel> kernels, const Pair& pair) {
-  return with_module(kernels, pair, [](LLVMModuleRef module, LLVMTargetMachineRef) {
+std::string emit_llvm(std::span<const ThreadKernel> kernels, const Pair& pair, bool line_info) {
+  return with_module(kernels, pair, line_info, [](LLVMModuleRef module, LLVMTargetMachineRef) {
     return take_message(LLVMPrintModuleToString(module));
   });
 }
 
-std::string emit_ptx(std::span<const ThreadKernel> kernels, const Pair& pair) {
-  return with_module(kernels, pair, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
+std::string emit_ptx(std::span<const ThreadKernel> kernels, const Pair& pair, bool line_info) {
+  return with_module(kernels, pair, line_info, [&](LLVMModuleRef module, LLVMTargetMachineRef machine) {
     LLVMMemoryBufferRef out = nullptr;
     char* message = nullptr;
     if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &out) != 0)
@@ -94,7 +120,7 @@ std::string emit_ptx(std::span<const ThreadKernel> kernels, const Pair& pair) {
     ensure(declared && declared->target == pair.target, "LLVM does not know this target");
     ensure(declared->ptx <= pair.ptx, "LLVM wrote PTX for a later version than the module declares");
     const std::string_view body = ptx.substr(ptx.find('\n', ptx.find(".address_size")) + 1);
-    return strf("{}{}{}", pair.header(), kWriterNote, body);
+    return strf("{}{}{}", pair.header(), kWriterNote, with_parameter_names(body, kernels));
   });
 }
 

@@ -46,7 +46,7 @@ int64_t Network::plan_scratch() {
   for (const Stage* stage : {&stages_.head, &stages_.pick, &stages_.read}) include(*stage, prefill);
 
   // q, k and v are dead by the time that the feed-forward block runs, so its hidden values take their place.
-  Layout layout;
+  RangeList layout;
   for (const auto& [name, size] : sizes)
     if (name.size() > 1 && name != "hidden") offsets_[name] = layout.take(size);
   offsets_["x"] = layout.take(sizes["x"]);

@@ -12,7 +12,7 @@ namespace kgen {
 using Progress = std::function<void(size_t done, size_t total)>;
 
 /// Hands out aligned ranges of a buffer that is yet to be allocated.
-struct Layout {
+struct RangeList {
   int64_t bytes = 0;
 
   int64_t take(int64_t size) { return std::exchange(bytes, round_up(bytes + size, 256)); }
@@ -37,7 +37,7 @@ class Weights {
   };
   int64_t add(std::string_view bytes);
 
-  Layout layout_;
+  RangeList layout_;
   std::vector<Piece> pieces_;
   std::map<const GgufTensor*, int64_t> offsets_;
   Buffer buffer_;

@@ -12,7 +12,7 @@ namespace {
 /// As in PNG, these bytes expose a transfer that rewrote line ends or dropped the eighth bit.
 constexpr std::string_view kMagic("\x89KGB\r\n\x1a\n", 8);
 /// The first kgen that reads kBundleFormat. It is in the header, so that an older kgen can name it.
-constexpr std::string_view kFirstReader = "0.1.0";
+constexpr std::string_view kFirstReader = "0.2.0";
 
 }  // namespace
 
@@ -62,7 +62,7 @@ BundleData read_bundle(std::string_view bytes, const std::string& name) {
   if (ZSTD_getFrameContentSize(packed.data(), packed.size()) != size) in.damaged("its sizes disagree");
   std::string contents(size, '\0');
   if (ZSTD_decompress(contents.data(), size, packed.data(), packed.size()) != size) in.damaged("it does not unpack");
-  return read_contents(contents, name);
+  return read_contents(contents, name, format);
 }
 
 }  // namespace kgen

@@ -8,7 +8,7 @@
 
 namespace kgen {
 
-constexpr uint32_t kBundleFormat = 1;
+constexpr uint32_t kBundleFormat = 2;
 /// Of the file, and of its contents once unpacked.
 constexpr size_t kMaxBundleBytes = size_t{1} << 30;
 
@@ -56,6 +56,6 @@ BundleData read_bundle(std::string_view bytes, const std::string& name);
 
 /// The contents without their header, checksum and compression.
 std::string write_contents(const BundleData& bundle);
-BundleData read_contents(std::string_view bytes, const std::string& name);
+BundleData read_contents(std::string_view bytes, const std::string& name, uint32_t format = kBundleFormat);
 
 }  // namespace kgen

@@ -15,13 +15,15 @@ concept Is = std::same_as<std::remove_const_t<T>, U>;
 
 // The order of fields is the format. A change here needs a new kBundleFormat and a reader for the old one.
 auto fields(Is<Version> auto& v) { return std::tie(v.major, v.minor); }
-auto fields(Is<Dim> auto& d) { return std::tie(d.factor, d.names); }
+auto fields(Is<Dim> auto& d) { return std::tie(d.number, d.terms); }
+auto fields(Is<DimTerm> auto& t) { return std::tie(t.factor, t.names, t.quotients); }
+auto fields(Is<DimQuotient> auto& q) { return std::tie(q.dividend, q.divisor); }
 auto fields(Is<std::pair<Dim, Dim>> auto& p) { return std::tie(p.first, p.second); }
-auto fields(Is<Symbol> auto& s) { return std::tie(s.name, s.max, s.multiple); }
+auto fields(Is<Symbol> auto& s) { return std::tie(s.name, s.max, s.multiple, s.min); }
 auto fields(Is<Parameter> auto& p) {
   return std::tie(p.name, p.type, p.shape, p.role, p.scalar, p.strided, p.unshaped, p.may_alias);
 }
-auto fields(Is<Signature> auto& s) { return std::tie(s.name, s.symbols, s.parameters, s.multiples); }
+auto fields(Is<Signature> auto& s) { return std::tie(s.name, s.symbols, s.parameters, s.multiples, s.orders); }
 auto fields(Is<Expr::Term> auto& t) { return std::tie(t.op, t.value, t.name); }
 auto fields(Is<EntryPoint> auto& e) {
   return std::tie(e.name, e.block[0], e.block[1], e.block[2], e.shared_bytes, e.dependent);
@@ -46,6 +48,8 @@ struct Writer : ByteWriter {
 struct Reader : ByteReader {
   using ByteReader::ByteReader;
   std::vector<SharedCode> modules;
+  uint32_t format = kBundleFormat;
+  size_t depth = 0;  ///< Of the lists that are being read. Quotients nest, so a damaged file could go on for ever.
 };
 
 template <class T>
@@ -69,7 +73,38 @@ void put(Writer& out, const T& value) {
 }
 
 template <class T>
+void get(Reader& in, T& value);
+
+// Format 1 has only products as dimensions, and no lower bounds or orders.
+void get_format_1(Reader& in, Dim& dim) {
+  DimTerm term;
+  get(in, term.factor);
+  get(in, term.names);
+  dim = term.names.empty() ? term.factor : 0;
+  if (!term.names.empty()) dim.terms.push_back(std::move(term));
+}
+
+void get_format_1(Reader& in, Symbol& symbol) {
+  get(in, symbol.name);
+  get(in, symbol.max);
+  get(in, symbol.multiple);
+}
+
+void get_format_1(Reader& in, Signature& signature) {
+  get(in, signature.name);
+  get(in, signature.symbols);
+  get(in, signature.parameters);
+  get(in, signature.multiples);
+}
+
+template <class T>
 void get(Reader& in, T& value) {
+  if constexpr (Is<T, Dim> || Is<T, Symbol> || Is<T, Signature>) {
+    if (in.format == 1) {
+      get_format_1(in, value);
+      return;
+    }
+  }
   if constexpr (Is<T, bool>) {
     value = in.number<uint8_t>("a flag") != 0;
   } else if constexpr (std::is_scalar_v<T>) {
@@ -92,17 +127,32 @@ void get(Reader& in, T& value) {
     }
     value = in.modules[number];
   } else if constexpr (requires { value.size(); }) {
+    if (++in.depth > 2 * kMaxDimParts) in.damaged("its lists nest too deeply");
     for (auto count = in.number<uint32_t>("a list"); count > 0; count--) get(in, value.emplace_back());
+    in.depth--;
   } else {
     std::apply([&](auto&... field) { (get(in, field), ...); }, fields(value));
   }
 }
 
+bool is_valid(const Dim& dim, const Signature& signature) {
+  const auto known = [&](const std::string& name) { return signature.find_symbol(name).has_value(); };
+  const auto valid_quotient = [&](const DimQuotient& quotient) {
+    return is_valid(quotient.dividend, signature) && is_valid(quotient.divisor, signature);
+  };
+  const auto valid_term = [&](const DimTerm& term) {
+    return term.factor >= -kUnbounded && std::ranges::all_of(term.names, known) &&
+           std::ranges::all_of(term.quotients, valid_quotient);
+  };
+  return dim.number >= (dim.is_fixed() ? 0 : -kUnbounded) && std::ranges::all_of(dim.terms, valid_term);
+}
+
 bool is_valid(const Signature& s) {
   std::set<std::string_view> names;
   const auto fresh = [&](const std::string& name) { return is_identifier(name) && names.insert(name).second; };
-  const auto valid_dim = [&](const Dim& dim) {
-    return dim.factor >= 0 && std::ranges::all_of(dim.names, [&](auto& n) { return s.find_symbol(n).has_value(); });
+  const auto valid_dim = [&](const Dim& dim) { return is_valid(dim, s); };
+  const auto valid_pair = [&](const std::pair<Dim, Dim>& pair) {
+    return valid_dim(pair.first) && valid_dim(pair.second);
   };
   const auto valid_symbol = [&](const Symbol& symbol) {
     return fresh(symbol.name) && symbol.multiple > 0 && symbol.multiple <= kMaxElements;
@@ -115,7 +165,7 @@ bool is_valid(const Signature& s) {
   };
   return is_identifier(s.name) && s.symbols.size() <= kMaxSymbols && s.parameters.size() <= kMaxParameters &&
          std::ranges::all_of(s.symbols, valid_symbol) && std::ranges::all_of(s.parameters, valid_parameter) &&
-         std::ranges::all_of(s.multiples, [&](auto& m) { return valid_dim(m.first) && valid_dim(m.second); });
+         std::ranges::all_of(s.multiples, valid_pair) && std::ranges::all_of(s.orders, valid_pair);
 }
 
 bool is_valid(const Image& image) {
@@ -146,8 +196,9 @@ std::string write_contents(const BundleData& bundle) {
   return out.bytes();
 }
 
-BundleData read_contents(std::string_view bytes, const std::string& name) {
+BundleData read_contents(std::string_view bytes, const std::string& name, uint32_t format) {
   Reader in(bytes, name);
+  in.format = format;
   BundleData bundle;
   get(in, bundle);
   if (in.remaining() != 0) in.damaged("bytes follow its contents");

@@ -51,8 +51,16 @@ bool is_condition(const Expr& e) { return e.terms().back().op >= Expr::kLe; }
 
 const ExprSyntax& syntax_of(Expr::Op op) { return kSyntax[op]; }
 
-Expr::Expr(const Dim& dim) : Expr(dim.factor) {
-  for (const std::string& name : dim.names) *this = *this * named(name);
+Expr::Expr(const Dim& dim) : Expr(std::max<int64_t>(dim.number, 0)) {
+  Expr taken = std::max<int64_t>(-dim.number, 0);
+  for (const DimTerm& term : dim.terms) {
+    Expr value = std::abs(term.factor);
+    for (const std::string& name : term.names) value = value * named(name);
+    for (const auto& [dividend, divisor] : term.quotients) value = value * (Expr(dividend) / Expr(divisor));
+    Expr& sum = term.factor > 0 ? *this : taken;
+    sum = sum + value;
+  }
+  *this = *this - taken;
 }
 
 Expr Expr::named(std::string name) {
@@ -114,6 +122,21 @@ std::string Expr::text() const {
                         : Piece{strf("{} {} {}", a.within(precedence), symbol, b.within(precedence + 1)), precedence};
   }
   return stack.back().text;
+}
+
+Expr Expr::with_values(const std::function<std::optional<int64_t>(const std::string&)>& value_of) const {
+  std::vector<Expr> stack;
+  for (const Term& term : terms_) {
+    if (term.op <= kName) {
+      const std::optional<int64_t> value = term.op == kName ? value_of(term.name) : term.value;
+      stack.push_back(value ? Expr(*value) : named(term.name));
+      continue;
+    }
+    const Expr b = std::move(stack.back());
+    stack.pop_back();
+    stack.back() = apply(term.op, stack.back(), b);
+  }
+  return stack.back();
 }
 
 void Expr::bind(const std::function<size_t(const std::string&)>& slot_of) {

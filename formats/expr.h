@@ -51,6 +51,9 @@ class Expr {
   std::optional<int64_t> number() const;
   std::string text() const;
 
+  /// With numbers in the place of the names that have one, and folded as far as that allows.
+  Expr with_values(const std::function<std::optional<int64_t>(const std::string&)>& value_of) const;
+
   /// Gives every name its slot.
   void bind(const std::function<size_t(const std::string&)>& slot_of);
   /// Sums and products saturate, and division by zero gives zero, so a hostile plan cannot trap the host.

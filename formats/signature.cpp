@@ -27,25 +27,38 @@ size_t symbol_index(const Signature& signature, const std::string& name) {
 
 enum class Fit : uint8_t { kNothingNew, kLearnt, kContradicts };
 
-/// Solves `dim == extent` if exactly one name in it is open, and checks it if none is.
+/// Checks `dim == extent` if no name in it is open. Solves it if one is, once and outside any quotient.
 Fit match(const Signature& signature, const Dim& dim, int64_t extent, std::span<int64_t> dims) {
   if (extent < 0) return Fit::kContradicts;
-  int64_t known = dim.factor;
-  int64_t* open = nullptr;
-  for (const std::string& name : dim.names) {
-    int64_t& value = dims[symbol_index(signature, name)];
-    if (value < 0 && open) return Fit::kNothingNew;
-    if (value < 0) open = &value;
-    if (value >= 0) known = saturating_product(known, value);
-  }
-  if (!open || known == 0) return known == extent ? Fit::kNothingNew : Fit::kContradicts;
-  if (extent % known != 0) return Fit::kContradicts;
-  *open = extent / known;
+  // This is on the path of every launch, so the names are visited in place.
+  struct Search {
+    const Signature& signature;
+    std::span<int64_t> dims;
+    int64_t* open = nullptr;
+    int occurrences = 0;
+    int64_t guess = 0;
+  } search{signature, dims};
+  const auto value_of = [&search](const std::string& name) {
+    int64_t& value = search.dims[symbol_index(search.signature, name)];
+    if (value >= 0) return value;
+    search.open = &value;
+    search.occurrences++;
+    return search.guess;
+  };
+  const int64_t offset = evaluate(dim, value_of);
+  if (search.occurrences == 0) return offset == extent ? Fit::kNothingNew : Fit::kContradicts;
+  if (search.occurrences > 1 || dim.has_quotient()) return Fit::kNothingNew;
+  search.guess = 1;
+  const int64_t slope = saturating_sum(evaluate(dim, value_of), -offset);
+  if (slope == 0) return offset == extent ? Fit::kNothingNew : Fit::kContradicts;
+  const int64_t distance = saturating_sum(extent, -offset);
+  if (distance % slope != 0 || distance / slope < 0) return Fit::kContradicts;
+  *search.open = distance / slope;
   return Fit::kLearnt;
 }
 
 std::string describe_names(const Signature& signature, const Dim& dim, std::span<const int64_t> dims) {
-  return join(dim.names, ", ", [&](const std::string& name) {
+  return join(dim.names(), ", ", [&](const std::string& name) {
     const int64_t value = dims[symbol_index(signature, name)];
     return value < 0 ? name + " is a whole number" : strf("{} is {} in this call", name, value);
   });
@@ -65,6 +78,7 @@ std::string Signature::text() const {
   std::vector<std::string> conditions;
   for (const Parameter& p : parameters) (p.role == Parameter::kOutput ? outputs : inputs).push_back(declaration(p));
   for (const Symbol& s : symbols) {
+    if (s.min != 0) conditions.push_back(strf("{} >= {}", s.name, s.min));
     if (s.max != kUnbounded) conditions.push_back(strf("{} <= {}", s.name, s.max));
     if (s.multiple != 1) conditions.push_back(strf("{} % {} == 0", s.name, s.multiple));
   }
@@ -79,9 +93,8 @@ std::optional<size_t> Signature::find_parameter(std::string_view parameter) cons
 }
 
 int64_t Signature::evaluate(const Dim& dim, std::span<const int64_t> dims) const {
-  int64_t value = dim.factor;
-  for (const std::string& symbol : dim.names) value = saturating_product(value, dims[symbol_index(*this, symbol)]);
-  return value;
+  // Two references fit in a std::function with no allocation.
+  return kgen::evaluate(dim, [this, &dims](const std::string& symbol) { return dims[symbol_index(*this, symbol)]; });
 }
 
 std::vector<int64_t> Signature::evaluate(const Shape& shape, std::span<const int64_t> dims) const {
@@ -98,6 +111,9 @@ void Signature::check_dims(std::span<const int64_t> dims) const {
     if (dims[i] > s.max)
       refuse("kernel '{}': {} is {}, but the kernel was compiled for {} <= {}. Raise the bound in its `where` clause",
              name, s.name, dims[i], s.name, s.max);
+    if (dims[i] < s.min)
+      refuse("kernel '{}': {} is {}, but the kernel was compiled for {} >= {}. Lower the bound in its `where` clause",
+             name, s.name, dims[i], s.name, s.min);
     if (dims[i] % s.multiple != 0)
       refuse("kernel '{}': {} is {}, but the kernel needs {} % {} == 0. Pad it to {}", name, s.name, dims[i], s.name,
              s.multiple, round_up(dims[i], s.multiple));
@@ -108,6 +124,11 @@ void Signature::check_dims(std::span<const int64_t> dims) const {
     if (b == 0 ? a != 0 : a % b != 0)
       refuse("kernel '{}': {} is {}, but it must be a multiple of {}{}. Pad the tensors that have it", name,
              whole.text(), a, part.text(), part.is_fixed() ? "" : strf(" = {}", b));
+  }
+  for (const auto& [smaller, larger] : orders) {
+    if (evaluate(smaller, dims) <= evaluate(larger, dims)) continue;
+    refuse("kernel '{}' needs {} <= {}, but {}. Pad the tensors that have it", name, smaller.text(), larger.text(),
+           describe_names(*this, larger - smaller, dims));
   }
 }
 

@@ -39,6 +39,8 @@ struct Signature {
   std::vector<Parameter> parameters;  ///< Inputs, then outputs.
   /// Conditions that the ops need of the dimensions: `first` must be a multiple of `second`.
   std::vector<std::pair<Dim, Dim>> multiples;
+  /// More such conditions: `first` must be at most `second`.
+  std::vector<std::pair<Dim, Dim>> orders;
 
   bool operator==(const Signature&) const = default;
   /// As written in source, from the name to the end of `where`.

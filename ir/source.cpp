@@ -37,7 +37,7 @@ Source Source::from_file(const std::string& path) {
   return {path == "-" ? "<stdin>" : path, read_file(path, kMaxSourceBytes)};
 }
 
-void Source::error(Location at, std::string_view message, std::string_view hint) const {
+std::string Source::quote(Location at, std::string_view message) const {
   constexpr size_t kContext = 100;
   const std::string_view text = text_;
   const size_t offset = std::min<size_t>(at.offset, text.size());
@@ -54,7 +54,11 @@ void Source::error(Location at, std::string_view message, std::string_view hint)
     if (starts_character(c)) marks += c == '\t' ? '\t' : ' ';
   marks += '^';
   marks.append(std::max<size_t>(std::min<size_t>(at.length, line_end - offset), 1) - 1, '~');
-  refuse("{}:{}:{}: error: {}\n{}\n{}\nhelp: {}", name_, line, column, message, shown, marks, hint);
+  return strf("{}:{}:{}: {}\n{}\n{}", name_, line, column, message, shown, marks);
+}
+
+void Source::error(Location at, std::string_view message, std::string_view hint) const {
+  refuse("{}\nhelp: {}", quote(at, strf("error: {}", message)), hint);
 }
 
 }  // namespace kgen

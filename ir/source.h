@@ -25,6 +25,8 @@ class Source {
   const std::string& name() const { return name_; }
   const std::string& text() const { return text_; }
 
+  /// `file:line:column: message`, and under it the line and a caret.
+  std::string quote(Location at, std::string_view message) const;
   /// Throws `file:line:column: error: message`, the line, a caret and the hint.
   [[noreturn]] void error(Location at, std::string_view message, std::string_view hint) const;
 

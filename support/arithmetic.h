@@ -17,10 +17,17 @@ constexpr int power_of_two_in(int64_t a, int limit) {
   return a == 0 ? limit : static_cast<int>(std::min<int64_t>(a & -a, limit));
 }
 
-/// The product of non-negative numbers, or kUnbounded where it overflows.
+/// The product, or kUnbounded where it overflows in either direction.
 constexpr int64_t saturating_product(int64_t a, int64_t b) {
   int64_t product = 0;
-  return __builtin_mul_overflow(a, b, &product) ? kUnbounded : product;
+  return __builtin_mul_overflow(a, b, &product) || product < -kUnbounded ? kUnbounded : product;
+}
+
+/// The sum, or kUnbounded where it overflows or a summand already has.
+constexpr int64_t saturating_sum(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  const bool lost = a == kUnbounded || b == kUnbounded || __builtin_add_overflow(a, b, &sum) || sum < -kUnbounded;
+  return lost ? kUnbounded : sum;
 }
 
 }  // namespace kgen

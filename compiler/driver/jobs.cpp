@@ -5,6 +5,7 @@
 #include "emit_ptx/assembler.h"
 #include "emit_ptx/emit.h"
 #include "emit_ptx/nvrtc.h"
+#include "ir/text/library.h"
 #include "support/parallel.h"
 #include "support/process.h"
 
@@ -18,19 +19,16 @@ std::string key_of(const Target& target, const CompileOptions& options, bool cub
               cubins ? assembler_identity() : "");
 }
 
-Image compile_image(const ParsedKernel& parsed, const Target& target, const CompileOptions& options, bool cubins) {
-  const ThreadKernel kernel = lower(parsed, target, options);
-  const Pair pair = pair_for(target, kernel.features(), options.ptx);
-  Code code{.ptx = emit_ptx({&kernel, 1}, pair)};
-  Image image{.target = target.name(), .ptx_version = pair.ptx, .plan = kernel.plan()};
-  if (const Assembler* assembler = cubins ? find_assembler(pair, options.ptx).assembler : nullptr) {
-    Assembled assembled = assembler->assemble(code.ptx, target);
-    code.cubin = std::move(assembled.cubin);
-    image.toolkit = assembler->release;
-    for (const EntryPoint& entry : image.plan.entries) image.resources.push_back(assembled.resources[entry.name]);
+/// What line information adds to the code, which the printed kernel does not show.
+std::string lines_of(const ParsedKernel& parsed) {
+  std::string text = std::filesystem::absolute(std::visit([](const auto& k) { return k.source; }, parsed));
+  if (const auto* ops = std::get_if<OpKernel>(&parsed)) {
+    for (const Node& node : ops->nodes) text += strf(" {}", node.line);
+    return text;
   }
-  image.code = std::make_shared<const Code>(std::move(code));
-  return image;
+  for (const ThreadFunction& function : std::get<ThreadKernel>(parsed).functions)
+    walk(function.body, [&](const Instruction& instruction) { text += strf(" {}", instruction.line); });
+  return text;
 }
 
 /// One kernel or one CUDA source, for one target.
@@ -62,7 +60,8 @@ class Jobs {
  private:
   BundleData kernel(const ParsedKernel& parsed, const Target& target) {
     const CompileOptions options = build_.options_for(signature_of(parsed), target);
-    const std::string text = std::visit([](const auto& k) { return print(k); }, parsed);
+    std::string text = std::visit([](const auto& k) { return print(k); }, parsed);
+    if (options.line_info) text += lines_of(parsed);
     BundleData result = cache_.get(key_of(target, options, build_.cubins) + text, [&] {
       return BundleData{.kernels = {{signature_of(parsed), {compile_image(parsed, target, options, build_.cubins)}}}};
     });
@@ -148,6 +147,7 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
   if (has_cuda) std::erase_if(pairs, [](const std::string& flag) { return split(flag, "= ").size() != 2; });
   Defines values(pairs);
   Program program;
+  Library library(include_folders);
   std::map<std::string, std::string> origins;
   for (const std::string& path : paths) {
     if (std::ranges::count(program.files, path) > 0) continue;
@@ -157,7 +157,7 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
       for (const auto& header : source.headers) program.files.push_back(header.first);
       continue;
     }
-    for (ParsedKernel& kernel : kgen::parse(Source::from_file(path), values)) {
+    for (ParsedKernel& kernel : kgen::parse(Source::from_file(path), values, library)) {
       if (const auto [first, fresh] = origins.try_emplace(signature_of(kernel).name, path); !fresh)
         refuse("the kernel '{}' is defined in both '{}' and '{}'. Rename one of them", first->first, first->second,
                path);
@@ -165,6 +165,8 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
     }
   }
   if (!has_cuda) values.refuse_unused();
+  program.files.insert(program.files.end(), library.files().begin(), library.files().end());
+  program.imports = library.has_imports();
 
   // Without their folders, so that a bundle does not depend on where it was built.
   std::vector<std::string> words;

@@ -12,7 +12,8 @@ namespace kgen {
 struct Program {
   std::vector<ParsedKernel> kernels;
   std::vector<CudaSource> cuda;
-  std::vector<std::string> files;  ///< All that were read, included headers too.
+  std::vector<std::string> files;  ///< All that were read, with headers and imports.
+  bool imports = false;
   std::string recipe;
 
   static Program read(const std::vector<std::string>& paths, const std::vector<std::string>& defines = {},

@@ -11,6 +11,10 @@ bool uses_dependent_launch(const Case& c) { return c.has(Feature::kDependentLaun
 
 }  // namespace
 
+Frame::Frame(const Case& c, std::string name, int threads) : Builder(std::move(name), threads), case_(c) {
+  set_line(c.lowering().output.current.line);
+}
+
 Value Frame::argument(const Expr& expr, Type type, ThreadParameter::Kind kind) {
   if (const std::optional<int64_t> number = expr.number()) return {this, Operand::integer(type, *number)};
   for (size_t i = 0; i < arguments_.size(); i++)
@@ -78,8 +82,8 @@ void Frame::unrolled_loop(const Value& from, const Value& to, int step, int fact
 }
 
 void Frame::launch(const Expr& grid) {
-  case_.lowering().add(std::move(function()),
-                       {.when = case_.when(), .grid = {grid, 1, 1}, .arguments = arguments_, .maps = maps_});
+  case_.lowering().output.add(std::move(function()),
+                              {.when = case_.when(), .grid = {grid, 1, 1}, .arguments = arguments_, .maps = maps_});
 }
 
 void Frame::prefetch_constants(const Step& step) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/kernel/elements.h"
-#include "compiler/plan/lowering.h"
+#include "compiler/plan/case.h"
 
 namespace kgen {
 
@@ -17,7 +17,7 @@ struct Index {
 /// column and the tensor's last dimension.
 class Frame : public Builder {
  public:
-  Frame(const Case& c, std::string name, int threads) : Builder(std::move(name), threads), case_(c) {}
+  Frame(const Case& c, std::string name, int threads);
 
   const Case& facts() const { return case_; }
   const Node& node(NodeId id) const { return case_.kernel()[id]; }
@@ -50,28 +50,30 @@ class Frame : public Builder {
   Values read(NodeId id, const Index& at, int count, Type type);
   /// An element by its position in the whole tensor.
   Value read_flat(NodeId id, const Value& position) { return read(id, index_of(node(id).shape, position)); }
+  /// Elements of a value that is broadcast to `shape`, at a place in that shape.
+  Values read_broadcast(const Shape& shape, NodeId id, const Index& at, int count);
   /// An optional scalar operand.
   Value setting(NodeId id, Type type, double fallback);
+
+  /// While `body` runs, elements that are read twice at the same place, in the same region, are computed once.
+  void share_reads(const Body& body);
+  /// Within `share_reads`: these elements are already in registers.
+  void provide(NodeId id, const Index& at, const Values& values);
+  /// While `body` runs, `elements` stands for a value.
+  void with_value(NodeId id, const std::function<Values(const Index&, int)>& elements, const Body& body);
+  /// The same for one that is read at one place only, such as the statistic of a row.
+  void with_value(NodeId id, const Value& element, const Body& body);
 
   /// The epilogue: computes and writes the group's root from its anchors' elements at `at`, one list for each anchor.
   void finish(const Group& group, const Index& at, const std::vector<Values>& anchors);
   /// Its two halves, for a schedule that overlaps the loads of many vectors or writes them in its own way.
   Values epilogue(const Group& group, const Index& at, const std::vector<Values>& anchors);
   void deliver(const Group& group, const Index& at, const Values& values);
-  /// Computes and writes the root of a group that has no anchor.
+  /// Computes and writes a root whose anchors, if it has any, are given by `with_value`.
   void finish(NodeId root, const Index& at, int count);
-  /// What `finish` would write for a root that has no anchor.
+  /// What that would write.
   Values root_values(NodeId root, const Index& at, int count);
-  /// While `body` runs, `elements` stands for a stored value.
-  void with_value(NodeId id, const std::function<Values(const Index&, int)>& elements, const Body& body);
 
-  /// An epilogue's loads would start only once the sums are there. So a schedule may go through the same epilogue
-  /// earlier, on any sums and writing nothing, and the last pass takes what the earlier ones have remembered.
-  enum class Pass : uint8_t { kNone, kBeforeWait, kAfterWait, kLast };
-  void rehearse(Pass pass, const Body& body);
-  /// `compute` gives `count` values that depend on no sum, and on nothing but const parameters if `constant`. Where
-  /// one loaded value is the index of another load, both must be within the same `compute`.
-  Values remember(bool constant, Type type, int count, const std::function<Values()>& compute);
   /// Whether a value depends on nothing that work in flight writes.
   bool is_constant(NodeId id) const;
 
@@ -84,34 +86,34 @@ class Frame : public Builder {
   /// Starts fetching the small constants that a step reads into L2, ahead of the wait.
   void prefetch_constants(const Step& step);
 
+  /// An index, in the type that `bound` needs.
+  Value widened(const Value& value, int64_t bound) const;
   Index index_of(const Shape& shape, const Value& position);
+  Value position_of(const Shape& shape, const Index& at);
+  /// From a place in the shape `from` to that of the same element in `to`.
+  Index reshaped(const Shape& from, const Shape& to, const Index& at);
+  /// From a place in `from` to that of the element which an operand with the shape `to` gives there.
+  Index broadcast(const Shape& from, const Shape& to, const Index& at);
 
  private:
   using Piece = std::function<void(NodeId, const Index&, int)>;
+  /// A value, a region, the registers or constants of a place, and a count.
+  using ReadKey = std::tuple<NodeId, int, int, uint64_t, int, uint64_t, int>;
 
-  Value widened(const Value& value, int64_t bound) const;
-  Value position_of(const Shape& shape, const Index& at);
-  Index reshaped(const Shape& from, const Shape& to, const Index& at);
-  Index broadcast(const Shape& from, const Shape& to, const Index& at);
+  ReadKey key_of(NodeId id, const Index& at, int count) const;
   void through_view(NodeId id, const Index& at, int count, const Piece& piece);
   Address row_address(NodeId id, const Value& row);
   Values load_stored(NodeId id, const Index& at, int count);
   Values compute(NodeId id, const Index& at, int count);
-  Values compute_elementwise(const Node& op, const Index& at, int count);
-  Values compute_embed(const Node& op, const Index& at, int count);
+  Values compute_view(NodeId id, const Index& at, int count);
+  Values compute_pointwise(const Node& op, const Index& at, int count);
 
   Case case_;
   std::vector<Expr> arguments_;
   std::vector<TensorMap> maps_;
   std::map<NodeId, Values> anchor_values_;
   std::map<NodeId, std::function<Values(const Index&, int)>> given_values_;
-  Pass pass_ = Pass::kNone;
-  const Region* pass_region_ = nullptr;
-  int turn_ = 0;
-  std::map<int, Values> remembered_;
+  std::map<ReadKey, Values>* shared_reads_ = nullptr;
 };
-
-/// Rotated elements; part of the prologue.
-Values compute_rope(Frame& k, const Node& rope, const Index& at, int count);
 
 }  // namespace kgen

@@ -1,5 +1,5 @@
-// Index arithmetic: reshapes, slices, broadcasting and addresses.
-#include "compiler/kernel/frame.h"
+// Index arithmetic: reshapes, views, broadcasting and addresses.
+#include "compiler/kernel/lowerings.h"
 
 namespace kgen {
 
@@ -21,7 +21,6 @@ Index Frame::reshaped(const Shape& from, const Shape& to, const Index& at) {
   return result;
 }
 
-/// From an elementwise op's index to that of an operand with the shape `to`.
 Index Frame::broadcast(const Shape& from, const Shape& to, const Index& at) {
   Index result{at.row, columns_of(to) == Dim(1) ? Value::u32(0) : at.column, at.first};
   if (rows_of(from) == rows_of(to)) return result;
@@ -42,32 +41,23 @@ Index Frame::broadcast(const Shape& from, const Shape& to, const Index& at) {
 /// Calls `piece` for each run of the elements that is a legal vector in the value under the view.
 void Frame::through_view(NodeId id, const Index& at, int count, const Piece& piece) {
   const Node& view = node(id);
-  if (info(view.op).kind != OpInfo::kView) {
+  if (!view.is(Access::kView)) {
     piece(id, at, count);
     return;
   }
+  const ViewLowering& lowering = view_lowerings().at(view.op->name);
   const Shape& source = node(view.operands[0]).shape;
-  const bool last_axis = view.op == Op::kSlice && view.integer + 1 == std::ssize(source);
-  const int width = case_.vector(last_axis ? view.from : Dim(0), case_.vector(columns_of(source), count));
+  const int width = lowering.width(case_, view, case_.vector(columns_of(source), count));
   for (int i = 0; i < count; i += width) {
-    Index inner{at.row, at.column + i, at.first + i};
-    if (view.op == Op::kReshape) {
-      inner = reshaped(view.shape, source, inner);
-    } else if (last_axis) {
-      inner.column = widened(inner.column, case_.bound(source.back())) + dim(view.from);
-    } else {
-      const Dim below = product(std::span(source).subspan(view.integer + 1, source.size() - view.integer - 2));
-      const Value row = widened(at.row, case_.bound(rows_of(source)));
-      const Value span = dim(view.shape[view.integer] * below);
-      inner.row = (view.integer == 0 ? row : row / span * dim(source[view.integer] * below) + row % span) +
-                  dim(view.from * below);
-    }
+    Index inner = lowering.map(*this, view, {at.row, at.column + i});
+    inner.first = at.first + i;
     through_view(view.operands[0], inner, width, piece);
   }
 }
 
 Address Frame::row_address(NodeId id, const Value& row) {
-  const Storage& storage = case_.lowering().storage.at(id);
+  const Storage storage =
+      node(id).is(Access::kView) ? case_.dense_storage(id).value() : case_.lowering().storage.at(id);
   const Parameter* parameter = storage.parameter;
   const Shape& shape = node(id).shape;
   const TypeInfo& type = info(node(id).type);
@@ -95,13 +85,20 @@ Address Frame::row_address(NodeId id, const Value& row) {
 Address Frame::address(NodeId id, const Index& at, int multiple) {
   const TypeInfo& type = info(node(id).type);
   std::vector<Address> pieces;
-  through_view(id, at, std::max(multiple, type.block), [&](NodeId base, const Index& inner, int count) {
+  const Piece add = [&](NodeId base, const Index& inner, int count) {
     const Address row = row_address(base, inner.row);
     const int64_t bound = saturating_product(case_.bound(columns_of(node(base).shape)), 8);
     pieces.push_back(inner.column.constant() == 0 ? row
                                                   : row.plus(widened(inner.column / type.block, bound) * type.bytes,
                                                              bytes_of(type.type, count)));
-  });
+  };
+  const int count = std::max(multiple, type.block);
+  // A contiguous view is a tensor at an offset, whose rows are as well aligned as those of any other.
+  if (case_.dense_storage(id)) {
+    add(id, at, case_.vector(columns_of(node(id).shape), count));
+  } else {
+    through_view(id, at, count, add);
+  }
   return pieces[0];
 }
 

@@ -1,18 +1,43 @@
 // Prologues and epilogues: the elements of values that are not stored.
 #include <utility>
 
-#include "compiler/kernel/frame.h"
-#include "compiler/kernel/math.h"
-#include "compiler/quant/block_reader.h"
+#include "compiler/kernel/lowerings.h"
 
 namespace kgen {
 
+Frame::ReadKey Frame::key_of(NodeId id, const Index& at, int count) const {
+  const Operand& row = at.row.operand();
+  const Operand& column = at.column.operand();
+  return {id, region_number(), row.id, row.bits, column.id, column.bits, count};
+}
+
+void Frame::share_reads(const Body& body) {
+  std::map<ReadKey, Values> known;
+  auto* outer = std::exchange(shared_reads_, &known);
+  body();
+  shared_reads_ = outer;
+}
+
+void Frame::provide(NodeId id, const Index& at, const Values& values) {
+  (*shared_reads_)[key_of(id, at, static_cast<int>(values.size()))] = values;
+}
+
 Values Frame::read(NodeId id, const Index& at, int count) {
   if (const auto anchor = anchor_values_.find(id); anchor != anchor_values_.end())
-    return {anchor->second.begin() + at.first, anchor->second.begin() + at.first + count};
+    return part(anchor->second, at.first, count);
   if (given_values_.contains(id)) return given_values_.at(id)(at, count);
-  if (!case_.lowering().fusion.stored[id]) return compute(id, at, count);
-  return remember(is_constant(id), register_type(node(id).type), count, [&] { return load_stored(id, at, count); });
+  Values values;
+  if (!shared_reads_) {
+    share_reads([&] { values = read(id, at, count); });
+    return values;
+  }
+  if (const auto known = shared_reads_->find(key_of(id, at, count)); known != shared_reads_->end())
+    return known->second;
+  values = case_.lowering().fusion.stored[id] ? load_stored(id, at, count) : compute(id, at, count);
+  // A constant that knows its builder can take part in arithmetic with other constants.
+  for (Value& value : values) value = Value(this, value.operand());
+  provide(id, at, values);
+  return values;
 }
 
 bool Frame::is_constant(NodeId id) const {
@@ -29,29 +54,20 @@ void Frame::with_value(NodeId id, const std::function<Values(const Index&, int)>
   given_values_.erase(id);
 }
 
-void Frame::rehearse(Pass pass, const Body& body) {
-  pass_ = pass, pass_region_ = region(), turn_ = 0;
-  body();
-  pass_ = Pass::kNone;
-}
-
-Values Frame::remember(bool constant, Type type, int count, const std::function<Values()>& compute) {
-  if (pass_ == Pass::kNone) return compute();
-  const int turn = turn_++;
-  if (remembered_.contains(turn)) return remembered_.at(turn);
-  if (pass_ == Pass::kBeforeWait && !constant) return Values(count, Value(this, Operand::integer(type, 0)));
-  const Pass pass = std::exchange(pass_, Pass::kNone);
-  Values values = compute();
-  pass_ = pass;
-  if (pass == Pass::kLast || region() != pass_region_) return values;
-  for (Value& value : values)
-    if (!is_wide(type)) value = op("pin", {value});
-  return remembered_[turn] = values;
+void Frame::with_value(NodeId id, const Value& element, const Body& body) {
+  with_value(id, [&](const Index&, int count) { return Values(count, Value(this, element.operand())); }, body);
 }
 
 Values Frame::read(NodeId id, const Index& at, int count, Type type) {
   Values values = read(id, at, count);
   for (Value& value : values) value = value.to(type);
+  return values;
+}
+
+Values Frame::read_broadcast(const Shape& shape, NodeId id, const Index& at, int count) {
+  const Shape& own = node(id).shape;
+  Values values = read(id, broadcast(shape, own, at), columns_of(own) == Dim(1) ? 1 : count);
+  values.resize(count, Value(values[0]));
   return values;
 }
 
@@ -69,59 +85,53 @@ Values Frame::load_stored(NodeId id, const Index& at, int count) {
   }
   if (!is_block(type)) return load_elements(*this, type, address(id, at, count), count);
   const Value column = widened(at.column, saturating_product(case_.bound(columns_of(node(id).shape)), 2));
-  return BlockReader(*this, type, row_address(id, at.row), column, count).elements(0, count);
+  return case_.lowering().decode_blocks(*this, type, row_address(id, at.row), column, count);
 }
 
 Values Frame::compute(NodeId id, const Index& at, int count) {
   const Node& op = node(id);
-  switch (op.op) {
-    case Op::kNumber:
-      return {Value(
-          this, is_integer(op.type) ? Operand::integer(Type::kI64, op.integer) : Operand::real(Type::kF64, op.real))};
-    case Op::kExtent: return {dim(op.from).to(Type::kI64)};
-    case Op::kEmbed: return compute_embed(op, at, count);
-    case Op::kRope: return compute_rope(*this, op, at, count);
-    case Op::kReshape:
-    case Op::kSlice: {
-      Values values;
-      through_view(id, at, count, [&](NodeId base, const Index& inner, int n) {
-        for (const Value& value : read(base, inner, n, register_type(op.type))) values.push_back(value);
-      });
-      return values;
-    }
-    default: return compute_elementwise(op, at, count);
+  if (op.is(ops::kExtent)) return {dim(op.dim("dim")).to(Type::kI64)};
+  if (op.is(ops::kNumber)) return {is_integer(op.type) ? Value::of(Type::kI64, op.integer) : real(Type::kF64, op.real)};
+  const int outer_line = set_line(op.line);
+  Values values;
+  switch (op.op->access) {
+    case Access::kPointwise: values = compute_pointwise(op, at, count); break;
+    case Access::kView: values = compute_view(id, at, count); break;
+    case Access::kGather: values = gather_lowerings().at(op.op->name)(*this, op, at, count); break;
+    default: bug(strf("a schedule reads {}, which is neither stored nor given", op.op->name));
   }
+  set_line(outer_line);
+  return values;
 }
 
-Values Frame::compute_elementwise(const Node& op, const Index& at, int count) {
-  std::vector<Values> operands;
-  for (const NodeId operand : op.operands) {
-    const Shape& shape = node(operand).shape;
-    Values values = read(operand, broadcast(op.shape, shape, at), columns_of(shape) == Dim(1) ? 1 : count);
-    values.resize(count, Value(values[0]));
-    operands.push_back(values);
-  }
-  const Type type = register_type(op.type);
-  Values result(count);
-  for (int i = 0; i < count; i++)
-    result[i] = op.op == Op::kCast
-                    ? cast_element(*this, case_.lowering().features, op.type, operands[0][i])
-                    : apply_elementwise(*this, op.op, operands.front()[i].to(type), operands.back()[i].to(type));
-  return result;
-}
-
-/// The gather is remembered as a whole. Its row comes from the id, which an early pass may not know yet, so even a load
-/// from a const table cannot be kept by itself.
-Values Frame::compute_embed(const Node& op, const Index& at, int count) {
-  const NodeId table = op.operands[0];
-  const NodeId ids = op.operands[1];
-  const Dim& rows = node(table).shape[0];
-  const Type type = register_type(op.type);
-  return remember(is_constant(table) && is_constant(ids), type, count, [&] {
-    const Value id = read_flat(ids, at.row).to(Type::kU64);  // A negative id becomes a huge one.
-    return guarded(id < dim(rows), Value::of(type, 0), count,
-                   [&] { return read(table, {widened(id, case_.bound(rows)), at.column}, count); });
+Values Frame::compute_view(NodeId id, const Index& at, int count) {
+  Values values;
+  through_view(id, at, count, [&](NodeId base, const Index& inner, int width) {
+    extend(values, read(base, inner, width, register_type(node(id).type)));
   });
+  return values;
+}
+
+Values Frame::compute_pointwise(const Node& op, const Index& at, int count) {
+  std::vector<Values> elements(count);
+  for (size_t i = 0; i < op.operands.size(); i++) {
+    const bool converts = !op.is(ops::kCast) && op.op->operands[i].meaning != Meaning::kCondition;
+    const Values operand = read_broadcast(op.shape, op.operands[i], at, count);
+    for (int j = 0; j < count; j++)
+      elements[j].push_back(converts ? operand[j].to(register_type(op.operand_type)) : operand[j]);
+  }
+  Values results;
+  for (const Values& operands : elements) {
+    if (op.is(ops::kCast)) {
+      results.push_back(cast_element(*this, case_.lowering().features, op.type, operands[0]));
+      continue;
+    }
+    const Value result = pointwise_lowerings().at(op.op->name)(*this, operands);
+    const Value held = result.to(register_type(op.type));
+    // A condition is 0 or 1, also after its bits have been turned.
+    results.push_back(op.type == DType::kI1 && result.type() != Type::kI1 ? held & 1 : held);
+  }
+  return results;
 }
 
 void Frame::write(NodeId id, const Index& at, const Values& values) {
@@ -134,9 +144,14 @@ void Frame::write(NodeId id, const Index& at, const Values& values) {
 }
 
 Values Frame::root_values(NodeId root, const Index& at, int count) {
-  if (anchor_values_.contains(root)) return read(root, at, count);
+  if (anchor_values_.contains(root) || given_values_.contains(root)) return read(root, at, count);
+  Values values;
   // Writing casts anyway.
-  return node(root).op == Op::kCast ? read(node(root).operands[0], at, count) : compute(root, at, count);
+  const auto evaluate = [&] {
+    values = node(root).is(ops::kCast) ? read(node(root).operands[0], at, count) : compute(root, at, count);
+  };
+  shared_reads_ ? evaluate() : share_reads(evaluate);
+  return values;
 }
 
 void Frame::finish(NodeId root, const Index& at, int count) { write(root, at, root_values(root, at, count)); }

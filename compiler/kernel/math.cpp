@@ -10,13 +10,6 @@ using std::numbers::ln2;
 using std::numbers::log2e;
 using std::numbers::pi;
 
-/// c[0] + c[1] x + c[2] x² + ...
-Value polynomial(const Value& x, std::span<const double> c) {
-  Value sum = Value::of(x.type(), c.back());
-  for (size_t i = c.size() - 1; i-- > 0;) sum = fma(sum, x, c[i]);
-  return sum;
-}
-
 /// sign^i / (first + step × i)!
 std::vector<double> taylor(int terms, int first, int step, double sign) {
   std::vector<double> c(terms);
@@ -30,6 +23,35 @@ std::vector<double> taylor(int terms, int first, int step, double sign) {
 
 Value power_of_two(const Value& exponent) { return ((exponent + 1023).to(Type::kI64) << 52).as(Type::kF64); }
 
+Value is_nan(const Value& x) { return x != x; }  // NOLINT(misc-redundant-expression): only a NaN differs from itself.
+
+/// log((1 + z) / (1 - z)) = 2 (z + z³/3 + z⁵/5 + ...)
+Value log_of_ratio(const Value& z, int terms) {
+  std::vector<double> c(terms);
+  for (int i = 0; i < terms; i++) c[i] = 2.0 / (2 * i + 1);
+  return z * polynomial(z * z, c);
+}
+
+/// erf(x) = 2 / √π × exp(-x²) × (x + 2 x³ / 3 + 4 x⁵ / 15 + ...), whose terms are all positive. Past 6 it is 1.
+Value wide_error_function(Builder& k, const Value& magnitude) {
+  const Value x = min(magnitude, 6);
+  Var term = k.variable(x);
+  Var sum = k.variable(x);
+  k.sure_loop(3, 240, 2, [&](const Value& odd) {
+    term = term * (2 * x * x) / odd.to(Type::kF64);
+    sum += term;
+  });
+  return min(sum * exponential(k, -x * x) * (2 * std::numbers::inv_sqrtpi), 1);
+}
+
+}  // namespace
+
+Value polynomial(const Value& x, std::span<const double> c) {
+  Value sum = Value::of(x.type(), c.back());
+  for (size_t i = c.size() - 1; i-- > 0;) sum = fma(sum, x, c[i]);
+  return sum;
+}
+
 Value sigmoid(Builder& k, const Value& x) { return reciprocal(k, 1 + exponential(k, -x)); }
 
 /// Near 0 the closed form cancels, so a series takes over.
@@ -39,13 +61,13 @@ Value hyperbolic_tangent(Builder& k, const Value& x) {
   return select(small, x * polynomial(x * x, kSeries), fma(sigmoid(k, x * 2), 2, -1));
 }
 
-/// LLVM leaves division by 0, and of the lowest number by -1, undefined. The language gives 0, and wraps.
-Value divide_integers(const Value& a, const Value& b) {
-  const Value negates = is_signed(a.type()) ? b == -1 : Value(false);
-  return select(b == 0, 0, select(negates, -a, a / select((b == 0) | negates, 1, b)));
+Value smaller_or_nan(const Value& a, const Value& b) {
+  return is_float(a.type()) ? select((a <= b) | is_nan(a), a, b) : min(a, b);
 }
 
-}  // namespace
+Value larger_or_nan(const Value& a, const Value& b) {
+  return is_float(a.type()) ? select((a >= b) | is_nan(a), a, b) : max(a, b);
+}
 
 Value exponential(Builder& k, const Value& x) {
   if (x.type() == Type::kF32) return k.op("ex2.approx", {x * log2e});
@@ -57,14 +79,54 @@ Value exponential(Builder& k, const Value& x) {
   // In two steps, each within the range of a normal number.
   const Value result =
       polynomial(rest, taylor(14, 0, 1, 1)) * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
-  return select(x != x, x, result);  // NOLINT(misc-redundant-expression): the test for NaN.
+  return select(is_nan(x), x, result);
 }
 
 Value logarithm(Builder& k, const Value& x) {
-  // A float's bits are nearly its logarithm; each Newton step then doubles the correct digits.
-  Value y = fma(x.as(Type::kI64).to(Type::kF64), 0x1p-52 * ln2, -1023 * ln2);
-  for (int step = 0; step < 4; step++) y = y + fma(x, exponential(k, -y), -1);
-  return y;
+  const bool wide = is_wide(x.type());
+  const Type word = wide ? Type::kI64 : Type::kI32;
+  const int fraction_bits = wide ? 52 : 23;
+  // A subnormal number is scaled first. Then x is m × 2^exponent, with m between √½ and √2.
+  const Value tiny = x < (wide ? 0x1p-1022 : 0x1p-126);
+  const Value bits = select(tiny, x * 0x1p60, x).as(word);
+  const Value exponent = (bits - k.real(x.type(), std::numbers::sqrt2 / 2).as(word)) >> fraction_bits;
+  const Value m = (bits - (exponent << fraction_bits)).as(x.type());
+  const Value whole = (exponent.to(Type::kI32) - select(tiny, Value::i32(60), 0)).to(x.type());
+  const Value result = fma(whole, ln2, log_of_ratio((m - 1) * reciprocal(k, m + 1), wide ? 11 : 5));
+  return select(x > 0, select(x == HUGE_VAL, x, result), select(x == 0, k.real(x.type(), -HUGE_VAL), NAN));
+}
+
+/// In f64 whatever the type, since the exponential magnifies the logarithm's rounding.
+Value power(Builder& k, const Value& x, const Value& y) {
+  const Value base = k.op("abs", {x}).to(Type::kF64);
+  const Value magnitude = select(base == 1, 1, exponential(k, logarithm(k, base) * y.to(Type::kF64))).to(x.type());
+  const Value whole = k.op("trunc", {y}) == y;
+  const Value odd = whole & (k.op("trunc", {y * 0.5}) != y * 0.5);
+  const Value has_sign = x.as(is_wide(x.type()) ? Type::kI64 : Type::kI32) < 0;
+  const Value undefined = (x < 0) & (x != -HUGE_VAL) & !whole;
+  return select(y == 0, 1, select(undefined, NAN, select(has_sign & odd, -magnitude, magnitude)));
+}
+
+Value softplus(Builder& k, const Value& x) {
+  const Value small = exponential(k, -k.op("abs", {x}));
+  return max(x, 0) + log_of_ratio(small * reciprocal(k, small + 2), is_wide(x.type()) ? 17 : 8);
+}
+
+Value error_function(Builder& k, const Value& x) {
+  const Value magnitude = k.op("abs", {x});
+  if (is_wide(x.type())) {
+    const Value result = wide_error_function(k, magnitude);
+    return select(x > 0, result, select(x < 0, -result, x));
+  }
+  // erf(x) = 1 - 2^(-x P(x)), with P fitted to a relative error of 1.2e-7 from 0.1 to 4. Below that it would cancel.
+  constexpr std::array kFit = {-1.6279116816568016,   -0.9183647202161562,    -0.14879123186381782, 0.02911158665000723,
+                               -0.001985641833509937, -0.0005980116499742838, 0.0001221076628502225};
+  constexpr double kSlope = 2 * std::numbers::inv_sqrtpi;
+  constexpr std::array kSeries = {kSlope, -kSlope / 3, kSlope / 10};
+  const Value bounded = min(magnitude, 4);
+  const Value far = 1 - k.op("ex2.approx", {bounded * polynomial(bounded, kFit)});
+  const Value with_sign = (far.as(Type::kU32) | (x.as(Type::kU32) & 0x80000000)).as(Type::kF32);
+  return select(magnitude >= 0.125, with_sign, x * polynomial(x * x, kSeries));
 }
 
 Value reciprocal(Builder& k, const Value& x) { return x.type() == Type::kF32 ? k.op("rcp.approx", {x}) : 1 / x; }
@@ -84,19 +146,23 @@ SineCosine sine_cosine(Builder& k, const Value& a, const Value& b, Type result) 
   return {k.op("sin.approx", {angle}), k.op("cos.approx", {angle})};
 }
 
-Value apply_elementwise(Builder& k, Op op, const Value& a, const Value& b) {
-  switch (op) {
-    case Op::kAdd: return a + b;
-    case Op::kSub: return a - b;
-    case Op::kMul: return a * b;
-    case Op::kDiv: return is_float(a.type()) ? a / b : divide_integers(a, b);
-    case Op::kSilu: return a * sigmoid(k, a);
-    case Op::kGelu: return a * sigmoid(k, a * fma(a * a, 0.044715, 1) * (2 * std::sqrt(2 / pi)));
-    case Op::kRelu: return select(a < 0, 0, a);
-    case Op::kExp: return exponential(k, a);
-    case Op::kTanh: return hyperbolic_tangent(k, a);
-    default: bug("not an elementwise op");
-  }
+SineCosine sine_cosine(Builder& k, const Value& angle) {
+  // Whole quarter turns are taken away in f64, with π/2 in two parts, so that nothing is lost up to about 1e15.
+  constexpr double kQuarterRest = 6.123233995736766e-17;
+  const Value wide = angle.to(Type::kF64);
+  const Value quarters = k.op("round", {wide * (2 / pi)});
+  const Value rest = fma(quarters, -kQuarterRest, fma(quarters, -pi / 2, wide));
+  // Past that the rest is only kept within a quarter turn, so that the results stay between -1 and 1.
+  const Value x = larger_or_nan(smaller_or_nan(rest, k.real(Type::kF64, 1)), k.real(Type::kF64, -1)).to(angle.type());
+  const int terms = is_wide(angle.type()) ? 9 : 5;
+  const Value sine = x * polynomial(x * x, taylor(terms, 1, 2, -1));
+  const Value cosine = polynomial(x * x, taylor(terms + 1, 0, 2, -1));
+  const Value quadrant = quarters.to(Type::kI64).to(Type::kU32);
+  const auto turned = [&](const Value& by) {
+    const Value value = select((by & 1) == 0, sine, cosine);
+    return select((by & 2) == 0, value, -value);
+  };
+  return {.sine = turned(quadrant), .cosine = turned(quadrant + 1)};
 }
 
 Value across_lanes(Builder& k, Value value, const Combine& combine, int lanes, int first) {

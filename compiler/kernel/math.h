@@ -1,14 +1,22 @@
 // Functions of floats, and reductions across lanes, in thread IR.
 #pragma once
 
-#include "ir/op/op.h"
 #include "ir/thread/builder.h"
 
 namespace kgen {
 
 Value exponential(Builder& k, const Value& x);
-/// Of a positive f64.
 Value logarithm(Builder& k, const Value& x);
+Value power(Builder& k, const Value& x, const Value& y);
+Value sigmoid(Builder& k, const Value& x);
+Value softplus(Builder& k, const Value& x);
+Value hyperbolic_tangent(Builder& k, const Value& x);
+Value error_function(Builder& k, const Value& x);
+/// c[0] + c[1] x + c[2] x² + ...
+Value polynomial(const Value& x, std::span<const double> c);
+/// Of floats or integers. A NaN wins.
+Value smaller_or_nan(const Value& a, const Value& b);
+Value larger_or_nan(const Value& a, const Value& b);
 Value reciprocal(Builder& k, const Value& x);
 Value inverse_root(Builder& k, const Value& x);
 
@@ -18,8 +26,8 @@ struct SineCosine {
 /// Of the angle a × b, in turns and in f64, so that large positions lose nothing.
 SineCosine sine_cosine(Builder& k, const Value& a, const Value& b, Type result);
 
-/// One elementwise op of the language; `b` is unused for a unary one.
-Value apply_elementwise(Builder& k, Op op, const Value& a, const Value& b);
+/// Of an angle in radians.
+SineCosine sine_cosine(Builder& k, const Value& angle);
 
 using Combine = std::function<Value(const Value&, const Value&)>;
 inline Value add(const Value& a, const Value& b) { return a + b; }

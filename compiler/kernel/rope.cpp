@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "compiler/kernel/frame.h"
+#include "compiler/kernel/lowerings.h"
 #include "compiler/kernel/math.h"
 
 namespace kgen {
@@ -15,45 +15,34 @@ Values frequencies(Frame& k, const Node& rope, const Value& pair, int count) {
   const Dim& size = rope.shape.back();
   const NodeId theta = rope.operands[kTheta];
   Values result(count);
-  if (!size.is_fixed() || (theta != kAbsent && k.node(theta).op != Op::kNumber)) {
+  if (!size.is_fixed() || (theta != kAbsent && !k.node(theta).is(ops::kNumber))) {
     const Value slope = logarithm(k, k.setting(theta, Type::kF64, kDefaultTheta)) * -2 / k.dim(size).to(Type::kF64);
     for (int i = 0; i < count; i++) result[i] = exponential(k, (pair + i).to(Type::kF64) * slope);
     return result;
   }
   // One constant factor for each bit of the index.
-  const auto power = [&](int64_t i) {
+  const auto rate_of = [&](int64_t i) {
     return std::pow(theta == kAbsent ? kDefaultTheta : k.node(theta).real,
-                    -2 * static_cast<double>(i) / static_cast<double>(size.factor));
+                    -2 * static_cast<double>(i) / static_cast<double>(size.number));
   };
   Value first = k.real(Type::kF64, 1);
-  for (int64_t bit = count; bit < size.factor / 2; bit *= 2)
-    first = first * select((pair & bit) != 0, Value::of(Type::kF64, power(bit)), 1);
-  for (int i = 0; i < count; i++) result[i] = first * power(i);
-  return result;
-}
-
-Values compute_turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
-  const Value position = k.read_flat(rope.operands[kPositions], row / k.dim(rope.shape[rope.shape.size() - 2]));
-  const Value scaled =
-      position.to(Type::kF64) * (k.setting(rope.operands[kScale], Type::kF64, 1) * (0.5 / std::numbers::pi));
-  Values rates = frequencies(k, rope, pair, count);
-  Values result;
-  for (int i = 0; i < count; i++) {
-    if (rope.operands[kFactors] != kAbsent)
-      rates[i] = rates[i] / k.read_flat(rope.operands[kFactors], pair + i).to(Type::kF64);
-    const SineCosine turn = sine_cosine(k, scaled, rates[i], register_type(rope.type));
-    extend(result, {turn.sine, turn.cosine});
-  }
+  for (int64_t bit = count; bit < size.number / 2; bit *= 2)
+    first = first * select((pair & bit) != 0, Value::of(Type::kF64, rate_of(bit)), 1);
+  for (int i = 0; i < count; i++) result[i] = first * rate_of(i);
   return result;
 }
 
 std::vector<SineCosine> turns(Frame& k, const Node& rope, const Value& row, const Value& pair, int count) {
-  const bool constant =
-      std::all_of(rope.operands.begin() + 1, rope.operands.end(), [&](NodeId id) { return k.is_constant(id); });
-  const Values both = k.remember(constant, register_type(rope.type), 2 * count,
-                                 [&] { return compute_turns(k, rope, row, pair, count); });
+  const Value position = k.read_flat(rope.operands[kPositions], row / k.dim(rope.shape[rope.shape.size() - 2]));
+  const Value scaled =
+      position.to(Type::kF64) * (k.setting(rope.operands[kScale], Type::kF64, 1) * (0.5 / std::numbers::pi));
+  Values rates = frequencies(k, rope, pair, count);
   std::vector<SineCosine> result;
-  for (size_t i = 0; i < both.size(); i += 2) result.push_back({both[i], both[i + 1]});
+  for (int i = 0; i < count; i++) {
+    if (rope.operands[kFactors] != kAbsent)
+      rates[i] = rates[i] / k.read_flat(rope.operands[kFactors], pair + i).to(Type::kF64);
+    result.push_back(sine_cosine(k, scaled, rates[i], register_type(rope.type)));
+  }
   return result;
 }
 
@@ -89,7 +78,7 @@ Values rotate_halves(Frame& k, const Node& rope, const Index& at, int count) {
 }  // namespace
 
 Values compute_rope(Frame& k, const Node& rope, const Index& at, int count) {
-  return rope.chosen() ? rotate_halves(k, rope, at, count) : rotate_neighbours(k, rope, at, count);
+  return rope.word("style") == "neox" ? rotate_halves(k, rope, at, count) : rotate_neighbours(k, rope, at, count);
 }
 
 }  // namespace kgen

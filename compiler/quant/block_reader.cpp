@@ -144,4 +144,8 @@ Values BlockReader::elements(int offset, int count) const {
   return result;
 }
 
+Values decode_blocks(Builder& k, DType type, const Address& row, const Value& column, int count) {
+  return BlockReader(k, type, row, column, count).elements(0, count);
+}
+
 }  // namespace kgen

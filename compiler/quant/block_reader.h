@@ -44,4 +44,7 @@ class BlockReader {
   Value within_;
 };
 
+/// `count` elements as f32, from a column that is a multiple of that.
+Values decode_blocks(Builder& k, DType type, const Address& row, const Value& column, int count);
+
 }  // namespace kgen

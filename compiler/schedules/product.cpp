@@ -1,112 +1,116 @@
 #include "compiler/schedules/product.h"
 
 #include "compiler/kernel/math.h"
+#include "compiler/kernel/row.h"
 #include "compiler/schedules/gemm/gemm.h"
-#include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
-namespace {
 
-void portable(const Case& c, const Products& all, void (*schedule)(const Case&, const Products&)) {
-  if (!c.possible()) return;
-  for (const Group& group : all.step) {
-    const Products p(c, {group});
-    for (const Case& variant : c.by_alignment({p.linear ? p.depth : p.matrices[0].outputs})) schedule(variant, p);
-  }
-}
+using enum ProductOperand::Index;
 
-/// A tuned schedule where it applies, with the portable one for the cards and shapes that it leaves.
-void gemv(const Case& c, const Products& p, bool (*tuned)(const Case&, const Products&, bool)) {
-  if (!c.possible()) return;
-  Case rest = c;
-  if (c.choose("portable", 0) == 0 && can_stream(c, p)) {
-    const bool ring = c.has(Feature::kBulkCopy) && c.choose("ring", 1) == 1 && can_use_ring(c, p);
-    // Plain PTX also runs on later cards, which may have less shared memory.
-    const bool guarded = ring && c.lowering().options.for_any_card && c.target().kind == Target::kPlain;
-    const Expr fits = guarded ? at_most(ring_budget(c, p), Expr::named(kSharedLimitName)) : 1;
-    if (ring && tuned(c.where(fits), p, true)) rest = c.where(negation(fits));
-    if (!rest.possible() || tuned(rest, p, false)) return;
-  }
-  portable(rest, p, p.linear ? gemv_rows : gemv_columns);
-  schedule_elementwise(rest, p.tail);
-}
-
-void on_tensor_cores(const Case& c, const Products& p, DType type) {
-  Operands operands(c, p, type);
-  const bool warpgroups = c.has(Feature::kWgmma) && c.choose("wgmma", 1) == 1;
-  const Case rest = warpgroups ? gemm_blocks(c, p, operands) : c;
-  if (!rest.possible()) return;
-  for (const Group& group : p.step) {
-    const Products one(rest, {group});
-    const bool dense = std::ranges::none_of(one.matrices, [&](const Matrix& m) { return operands.decodes(m); });
-    (warpgroups && dense ? gemm_wgmma : gemm_mma)(rest, one, operands);
-  }
-}
-
-void gemm(const Case& c, const Products& p) {
-  if (!c.possible()) return;
-  const bool tuned = c.choose("portable", 0) == 0;
-  const std::optional<DType> type = tuned ? tensor_core_type(c, p) : std::nullopt;
-  if (!type) {
-    portable(c, p, tuned && can_use_dp4a(c, p) ? gemm_dp4a : gemm_tiled);
-    return;
-  }
-  std::vector<Dim> axes = {p.tokens, p.depth};
-  for (const Matrix& matrix : p.matrices) axes.push_back(matrix.outputs);
-  const auto [fits, rest] = c.by_size(axes, kLongestAxis);
-  if (fits.possible()) on_tensor_cores(fits, p, *type);
-  for (const Group& group : p.step)
-    if (rest.possible()) gemm_small_tiles(rest, Products(rest, {group}));
-}
-
-}  // namespace
-
-Products::Products(const Case& c, const Step& groups) {
-  for (const Group& group : groups) (group.anchors.empty() ? tail : step).push_back(group);
+Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
   const OpKernel& kernel = c.kernel();
   const Node& first = kernel[step[0].anchors[0]];
-  input = first.operands[0];
-  linear = first.op == Op::kLinear;
+  const Shape& weights = kernel[first.operands[kWeights]].shape;
+  input = first.operands[kInput];
+  if (first.has_operand(kExperts)) experts = first.operands[kExperts];
+  if (c.lowering().fusion.carried.contains(input)) carried = c.lowering().fusion.carried.at(input);
+  linear = first.is(ops::kLinear);
+  grouped = weights.size() > 2;
   type = register_type(first.type);
-  tokens = rows_of(kernel[input].shape);
+  tokens = rows_of(first.shape);
+  run = tokens_of(kernel, first);
   depth = kernel[input].shape.back();
-  if (kernel[input].op == Op::kRmsnorm && !c.lowering().fusion.stored[input]) {
-    norm = &kernel[input];
-    input = norm->operands[0];
-  }
+  stack_size = product(leading(weights, 2));
   for (const Group& group : step)
     for (const NodeId anchor : group.anchors)
-      matrices.push_back({kernel[anchor].operands[1], kernel.operand(anchor, 1).type, kernel[anchor].shape.back(),
-                          kernel[anchor].chosen()});
+      matrices.push_back({.weight = kernel[anchor].operands[kWeights],
+                          .type = kernel.operand(anchor, kWeights).type,
+                          .outputs = kernel[anchor].shape.back(),
+                          .fast = is_fast(kernel, kernel[anchor])});
 }
 
 int64_t Products::weight_bytes(const Case& c) const {
+  const int64_t used = std::min(c.bound(stack_size), c.bound(tokens));
   int64_t total = 0;
-  for (const Matrix& m : matrices) total += bytes_of(m.type, std::min(c.bound(m.outputs * depth), kMaxElements));
+  for (const Matrix& m : matrices)
+    total += bytes_of(m.type, std::min(saturating_product(c.bound(m.outputs * depth), used), kMaxElements));
   return total;
 }
 
-Values Products::read_input(Frame& k, const Index& at, int count, Var& squares) const {
-  Values x = k.read(input, at, count, type);
-  if (!norm) return x;
-  for (const Value& element : x) squares = fma(element, element, squares);
-  if (norm->operands[1] == kAbsent) return x;
-  const Values gamma = k.read(norm->operands[1], {Value::u32(0), at.column}, count, type);
-  for (int i = 0; i < count; i++) x[i] = x[i] * gamma[i];
+Value Products::input_row(Frame& k, const Value& token) const {
+  const Shape& shape = k.node(input).shape;
+  if (rows_of(shape) == tokens) return token;
+  if (experts != kAbsent) return token / k.dim(k.node(experts).shape.back());
+  return k.broadcast(k.node(step[0].anchors[0]).shape, shape, {token, Value::u32(0)}).row;
+}
+
+Pick Products::pick(Frame& k, const Value& token) const {
+  if (!grouped) return {};
+  if (experts != kAbsent) {
+    const Value id = k.read_flat(experts, token).to(Type::kU64);  // A negative id becomes a huge one.
+    const Value valid = id < k.dim(stack_size);
+    return {.matrix = k.widened(select(valid, id, 0), k.facts().bound(stack_size)), .valid = valid};
+  }
+  // Both stacks count as the rows of a tensor with one column.
+  Shape batch = leading(k.node(step[0].anchors[0]).shape, k.node(input).shape.size() == 1 ? 1 : 2);
+  Shape stack = leading(k.node(matrices[0].weight).shape, 2);
+  batch.emplace_back(1);
+  stack.emplace_back(1);
+  return {.matrix = k.broadcast(batch, stack, {token / k.dim(run), Value::u32(0)}).row};
+}
+
+Value Products::weight_row(Frame& k, const Matrix& matrix, const Pick& pick, const Value& row) const {
+  if (!grouped) return row;
+  const int64_t bound = k.facts().bound(rows_of(k.node(matrix.weight).shape));
+  return k.widened(pick.matrix, bound) * k.dim(linear ? matrix.outputs : depth) + row;
+}
+
+Values Products::read_input(Frame& k, const Index& at, int count, Var& statistic) const {
+  if (!scales()) return k.read(input, at, count, type);
+  const NodeId terms = k.node(carried.statistics[0]).operands[0];
+  Values x;
+  k.share_reads([&] {
+    k.with_value(carried.scale, k.real(register_type(k.node(carried.scale).type), 1),
+                 [&] { x = k.read(input, at, count, type); });
+    const Node& term = k.node(terms);
+    if (!term.is(ops::kMultiply) || k.facts().lowering().fusion.stored[terms]) {
+      for (const Value& element : k.read(terms, at, count, type)) statistic += element;
+      return;
+    }
+    const Values a = k.read_broadcast(term.shape, term.operands[0], at, count);
+    const Values b = k.read_broadcast(term.shape, term.operands[1], at, count);
+    for (int i = 0; i < count; i++) statistic = fma(a[i].to(type), b[i].to(type), statistic);
+  });
   return x;
 }
 
-Value Products::norm_factor(Frame& k, const Value& squares) const {
-  const Value mean = squares * reciprocal(k, max(k.dim(depth), 1).to(type));
-  return inverse_root(k, mean + k.setting(norm->operands[2], type, kDefaultEpsilon));
+Value Products::row_factor(Frame& k, const Value& input_row, const Value& statistic) const {
+  Value scale;
+  k.with_value(carried.statistics[0], statistic,
+               [&] { scale = k.read(carried.scale, {input_row, Value::u32(0)}).to(type); });
+  // An empty row may have no finite scale, but its sums are zeros.
+  return select(k.dim(depth) == 0, k.real(type, 1), carried.divides ? 1 / scale : scale);
 }
 
-void Products::finish_run(Frame& k, const Index& at, const std::vector<Vars>& sums, int first, int count,
-                          const Value& factor) const {
-  std::vector<Values> results(sums.size());
-  for (size_t m = 0; m < sums.size(); m++)
-    for (int n = first; n < first + count; n++) results[m].push_back(norm ? sums[m][n] * factor : sums[m][n].get());
-  k.when((at.row < k.dim(tokens)) & (at.column < k.dim(matrices[0].outputs)), [&] { k.finish(step[0], at, results); });
+Value Products::corrected(const Value& sum, const Value& factor, const Pick& pick) const {
+  return select(pick.valid, scales() ? sum * factor : sum, 0);
+}
+
+void Products::with_statistics(Frame& k, const Value& input_row, int team, const Builder::Body& body) const {
+  constexpr int kMostHeld = 32;
+  if (!needs_statistics_first()) {
+    body();
+    return;
+  }
+  const Case& c = k.facts();
+  const RowLayout layout = RowLayout::for_team(c.vector(depth, 4), team, c.bound(depth), kMostHeld);
+  Row(k, layout, input_row, Value::u32(0), k.dim(depth)).with_statistics(carried.statistics, kAbsent, body);
+}
+
+int Products::statistics_bytes() const {
+  constexpr int kTwoWordsOfEachWarp = 2 * 8 * kWarpSize;
+  return needs_statistics_first() ? static_cast<int>(carried.statistics.size()) * kTwoWordsOfEachWarp : 0;
 }
 
 void Products::for_each_group(const std::function<void(const Group&, size_t)>& body) const {
@@ -117,12 +121,29 @@ void Products::for_each_group(const std::function<void(const Group&, size_t)>& b
   }
 }
 
-void schedule_products(const Case& c, const Step& step) {
+std::vector<Task> product_tasks(const Case& c, const Step& step) {
+  constexpr int64_t kLargeMatrix = 1 << 20;
+  constexpr int64_t kManyProducts = 1 << 27;
   const Products p(c, step);
-  const int mma_from = c.choose("mma.from", 2);
-  gemv(c.between(p.tokens, 1, mma_from - 1), p, gemv_stream);
-  gemv(c.between(p.tokens, mma_from, kGemvTokens), p, gemv_mma);
-  gemm(c.between(p.tokens, kGemvTokens + 1, kUnbounded), p);
+  const int64_t size = c.bound(p.matrices[0].outputs * p.depth);
+  // In a GEMM with open sizes, the calls with few tokens are not worth a warning.
+  const bool large_gemv = size >= kLargeMatrix && (p.depth.is_fixed() || c.bound(p.run) <= kGemvTokens);
+  const bool large_gemm = saturating_product(size, c.bound(p.tokens)) >= kManyProducts;
+  const int few_from = p.grouped ? kGemvTokens + 1 : c.choose("mma.from", 2);
+  const auto [many, odd] = within_gemm_limits(c.between(p.run, kGemvTokens + 1, kUnbounded), p);
+  return {{.work = Work::kOneToken, .calls = c.between(p.run, 1, few_from - 1), .large = large_gemv},
+          {.work = Work::kFewTokens, .calls = c.between(p.run, few_from, kGemvTokens), .large = large_gemv},
+          {.work = Work::kManyTokens, .calls = many, .large = large_gemm},
+          {.work = Work::kOddProduct, .calls = odd}};
+}
+
+Offer offer_each_group(const Step& step, void (*build)(const Case&, const Products&)) {
+  return Offer::take([step, build](const Case& c) {
+    for (const Group& group : step) {
+      const Products p(c, {group});
+      for (const Case& variant : c.by_alignment({p.linear ? p.depth : p.matrices[0].outputs})) build(variant, p);
+    }
+  });
 }
 
 }  // namespace kgen

@@ -1,12 +1,15 @@
-// What the schedules of `linear` and `matmul` share. A token is a row of the first operand.
+// What the schedules of `linear` and `matmul` share.
+//
+// A token is a row of the result. In a plain product all of them meet one matrix. In a grouped one each has its own,
+// which its place in a batch or its expert's id selects.
 #pragma once
 
-#include "compiler/schedules/schedules.h"
+#include "compiler/kernel/frame.h"
+#include "compiler/plan/selection.h"
+#include "ir/op/passes/passes.h"
 
 namespace kgen {
 
-/// The most tokens that count as a GEMV.
-constexpr int kGemvTokens = 8;
 /// Tiles are chosen for this many SMs, so that a fixed shape needs one variant.
 constexpr int kTypicalSms = 132;
 /// Weights that the SMs' rings hold at once arrive while the last launch runs. Fetching them faster only delays its
@@ -22,51 +25,65 @@ struct Matrix {
   bool fast;
 };
 
+/// Which matrix of each stack some tokens meet.
+struct Pick {
+  Value matrix = Value::u32(0);
+  Value valid = true;  ///< False for a bad expert's id. The matrix is then the first, and the sums count as zeros.
+};
+
 /// Products of one input.
 struct Products {
-  Products(const Case& c, const Step& groups);
+  Products(const Case& c, Step groups);
 
   Step step;
-  Step tail;
   std::vector<Matrix> matrices;  ///< The anchors of all groups, in order.
-  NodeId input;                  ///< Under the norm, if there is one.
-  const Node* norm = nullptr;    ///< A folded rmsnorm.
+  NodeId input;
+  NodeId experts = kAbsent;
+  Carried carried;
   bool linear;
-  Type type;  ///< Of the sums.
-  Dim tokens;
-  Dim depth;  ///< K
+  bool grouped;
+  Type type;       ///< Of the sums.
+  Dim tokens;      ///< All of them.
+  Dim run;         ///< The most tokens that meet one matrix. Experts that a token names twice may get more.
+  Dim depth;       ///< K
+  Dim stack_size;  ///< How many matrices each weight holds.
 
-  /// The number of tokens on the device, and the most that the case allows, up to kGemvTokens.
+  /// The tokens that a block of a GEMV takes, and the most that the case allows.
   Value token_count(Frame& k) const { return most_tokens(k.facts()) == 1 ? Value::u32(1) : k.dim(tokens); }
-  int most_tokens(const Case& c) const { return static_cast<int>(std::min<int64_t>(c.bound(tokens), kGemvTokens)); }
+  int most_tokens(const Case& c) const {
+    return grouped ? 1 : static_cast<int>(std::min<int64_t>(c.bound(tokens), kGemvTokens));
+  }
 
-  /// Of all matrices, at most.
+  /// Of all matrices that a call reads, at most.
   int64_t weight_bytes(const Case& c) const;
 
-  /// The prologue. A folded norm's weights are applied and the raw elements' squares are added to `squares`.
-  Values read_input(Frame& k, const Index& at, int count, Var& squares) const;
-  /// What a token's sums are multiplied by, given the squares of its whole row.
-  Value norm_factor(Frame& k, const Value& squares) const;
-  /// The epilogue of one group, unless `at` is past an edge: `count` sums of each matrix from `first`, times a folded
-  /// norm's `factor`.
-  void finish_run(Frame& k, const Index& at, const std::vector<Vars>& sums, int first, int count,
-                  const Value& factor) const;
+  Value input_row(Frame& k, const Value& token) const;
+  Pick pick(Frame& k, const Value& token) const;
+  /// From a row of one matrix to the row of its stack.
+  Value weight_row(Frame& k, const Matrix& matrix, const Pick& pick, const Value& row) const;
+
+  /// Whether the input's scale is left out of `read_input`, to be applied to the sums.
+  bool scales() const { return carried.scale != kAbsent; }
+  /// The prologue. With `scales`, these elements' terms of the scale's sum are added to `statistic`.
+  Values read_input(Frame& k, const Index& at, int count, Var& statistic) const;
+  /// What a token's sums are multiplied by, given that sum over its whole row.
+  Value row_factor(Frame& k, const Value& input_row, const Value& statistic) const;
+  /// The same for the sums of one token; `factor` counts only with `scales`.
+  Value corrected(const Value& sum, const Value& factor, const Pick& pick) const;
+
+  /// Whether the input needs statistics before any of it can be read. Only one-token products are given those.
+  bool needs_statistics_first() const { return !scales() && !carried.statistics.empty(); }
+  /// The block's first `team` threads take them, and then run `body`.
+  void with_statistics(Frame& k, const Value& input_row, int team, const Builder::Body& body) const;
+  int statistics_bytes() const;
 
   /// Calls `body` with each group and the index of its first matrix.
   void for_each_group(const std::function<void(const Group&, size_t)>& body) const;
 };
 
-// Portable. Each takes one group.
-void gemm_tiled(const Case& c, const Products& p);
-void gemm_small_tiles(const Case& c, const Products& p);  ///< The same in one variant, for calls that are rare.
-bool can_use_dp4a(const Case& c, const Products& p);
-void gemm_dp4a(const Case& c, const Products& p);
-void gemv_rows(const Case& c, const Products& p);
-void gemv_columns(const Case& c, const Products& p);
+std::vector<Task> product_tasks(const Case& c, const Step& step);
 
-/// The tuned GEMVs, for `linear` with a fixed K. Each returns false, having added nothing, if it does not
-/// apply. With `ring`, weights arrive by bulk copies; without, by plain loads.
-bool gemv_stream(const Case& c, const Products& p, bool ring);
-bool gemv_mma(const Case& c, const Products& p, bool ring);
+/// For a portable schedule: `build` gets each group by itself, for each class of alignment.
+Offer offer_each_group(const Step& step, void (*build)(const Case&, const Products&));
 
 }  // namespace kgen

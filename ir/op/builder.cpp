@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/op/rules.h"
+#include "ir/op/typing.h"
 
 namespace kgen {
 namespace {
@@ -18,7 +18,7 @@ void drop_dead_nodes(OpKernel& kernel) {
   for (const NodeId id : kernel.bindings)
     if (id != kAbsent) live[id] = true;
   for (size_t id = live.size(); id-- > 0;) {
-    if (kernel.nodes[id].op == Op::kStore) live[id] = true;
+    if (kernel.nodes[id].is(Access::kEffect)) live[id] = true;
     for (const NodeId operand : kernel.nodes[id].operands)
       if (live[id] && operand != kAbsent) live[operand] = true;
   }
@@ -34,56 +34,86 @@ void drop_dead_nodes(OpKernel& kernel) {
   kernel.nodes = std::move(kept);
 }
 
-/// An output may be the buffer of a dense input of its own type that reaches it element for element.
-std::vector<uint32_t> aliases_of(const OpKernel& kernel, NodeId output) {
-  std::vector<uint32_t> inputs;
-  std::vector<bool> reached(output + 1);
-  reached[output] = true;
-  for (NodeId id = output; id >= 0; id--) {
-    const Node& node = kernel[id];
-    if (!reached[id] || product(node.shape) != product(kernel[output].shape)) continue;
-    if (info(node.op).kind == OpInfo::kElementwise || node.op == Op::kReshape)
-      for (const NodeId operand : node.operands) reached[operand] = true;
-    if (node.op != Op::kParameter) continue;
-    const Parameter& p = kernel.signature.parameters[node.integer];
-    if (p.role == Parameter::kInput && !p.scalar && !p.strided && p.type == kernel[output].type)
-      inputs.insert(inputs.begin(), static_cast<uint32_t>(node.integer));
-  }
-  return inputs;
+std::string attribute_text(const Attribute& attribute) {
+  if (const auto* number = std::get_if<int64_t>(&attribute)) return strf("{}", *number);
+  if (const auto* dim = std::get_if<Dim>(&attribute)) return dim->text();
+  const auto* shape = std::get_if<Shape>(&attribute);
+  return shape ? shape_text(*shape) : "";
 }
 
 }  // namespace
 
-OpBuilder::OpBuilder(Signature signature) {
-  kernel_.signature = std::move(signature);
+OpBuilder::OpBuilder(Signature signature, std::string source, bool expands)
+    : kernel_{.signature = std::move(signature), .source = std::move(source)}, expands_(expands) {
   for (const Parameter& p : kernel_.signature.parameters) {
     check_tensor(p.type, p.shape, kernel_.signature);
-    const int64_t index = std::ssize(kernel_.bindings);
-    kernel_.bindings.push_back(p.role == Parameter::kOutput
-                                   ? kAbsent
-                                   : add({.op = Op::kParameter, .type = p.type, .shape = p.shape, .integer = index}));
+    Node node = Node::call(ops::kParameter);
+    node.type = p.type;
+    node.shape = p.shape;
+    node.integer = std::ssize(kernel_.bindings);
+    kernel_.bindings.push_back(p.role == Parameter::kOutput ? kAbsent : append(node));
   }
 }
 
 NodeId OpBuilder::extent(const Dim& dim) {
-  return dim.is_fixed() ? integer(dim.factor) : add({.op = Op::kExtent, .type = DType::kI64, .from = dim});
+  if (dim.is_fixed()) return integer(dim.number);
+  Node node = Node::call(ops::kExtent, {}, {{"dim", dim}});
+  node.type = DType::kI64;
+  return add(node);
+}
+
+void OpBuilder::type(Node& node) {
+  if (const std::optional<Node> number = fold_numbers(node, kernel_.nodes)) node = *number;
+  numbers_.settle_operands(node, kernel_, [&](Node part) { return add(std::move(part)); });
+  infer(node, kernel_, kernel_.signature);
+}
+
+NodeId OpBuilder::rewritten(const Node& node) {
+  try {
+    const NodeId simpler = node.op->simplify ? node.op->simplify(*this, node) : kAbsent;
+    return simpler == kAbsent && expands_ && node.op->expand ? node.op->expand(*this, node) : simpler;
+  } catch (RuleError& rule) {
+    rule.operand = -1;  // It counts the operands of another op.
+    throw;
+  }
+}
+
+/// Equal for nodes that must have equal values. What reads an inout parameter depends on the last effect on it.
+std::string OpBuilder::identity_of(const Node& node) const {
+  std::vector<std::string> parts;
+  for (const NodeId operand : node.operands) {
+    const bool reads = operand != kAbsent && !node.is(Access::kView);
+    const auto effect = last_effect_.find(reads ? kernel_.viewed(operand) : kAbsent);
+    parts.push_back(strf("{}:{}", operand, effect == last_effect_.end() ? kAbsent : effect->second));
+  }
+  if (node.is(ops::kAdd) || node.is(ops::kMultiply)) std::ranges::sort(parts);
+  for (const Attribute& attribute : node.attributes) parts.push_back(attribute_text(attribute));
+  return strf("{} {} {} {} {} {}", node.op->name, node.result, name_of(node.type), node.real, node.integer,
+              join(parts, ";"));
 }
 
 NodeId OpBuilder::add(Node node) {
-  if (kernel_.nodes.size() >= kMaxNodes)
+  type(node);
+  if (const NodeId other = rewritten(node); other != kAbsent) return other;
+  if (!node.is(Access::kEffect)) {
+    const std::string identity = identity_of(node);
+    const auto found = known_.find(identity);
+    return found != known_.end() ? found->second : known_[identity] = append(std::move(node));
+  }
+  // An effect reads before it writes, so what it takes from its own target is copied first.
+  const NodeId target = kernel_.viewed(node.operands[0]);
+  for (NodeId& operand : std::span(node.operands).subspan(1))
+    if (kernel_.viewed(operand) == target) operand = cast(operand, kernel_[operand].type);
+  return last_effect_[target] = append(std::move(node));
+}
+
+NodeId OpBuilder::append(Node node) {
+  // One op of the source may expand to ten.
+  if (kernel_.nodes.size() >= kMaxNodes * (expands_ ? 16 : 1))
     throw RuleError(strf("the kernel has more than the limit of {} values", kMaxNodes),
                     "split it into several kernels");
-  node.operands.resize(info(node.op).operands.size(), kAbsent);
-  if (const std::optional<Node> number = fold_numbers(node, kernel_.nodes)) node = *number;
-  if (node.op == Op::kNumber && !std::isfinite(node.real))
-    throw RuleError("this number is not finite", "use a value within the range of f64");
-  numbers_.settle_operands(node, kernel_.nodes, [&](Node part) { return add(std::move(part)); });
-  infer(node, kernel_.nodes, kernel_.signature);
-  // A store reads before it writes, so what it takes from its own cache is copied first.
-  for (size_t i = 1; node.op == Op::kStore && i < node.operands.size(); i++)
-    if (kernel_.viewed(node.operands[i]) == kernel_.viewed(node.operands[0]))
-      node.operands[i] = cast(node.operands[i], kernel_[node.operands[i]].type);
-  numbers_.note(node);
+  node.line = line_;
+  numbers_.note(node, kernel_);
   kernel_.nodes.push_back(std::move(node));
   return static_cast<NodeId>(kernel_.nodes.size() - 1);
 }
@@ -91,29 +121,25 @@ NodeId OpBuilder::add(Node node) {
 void OpBuilder::assign(size_t output, NodeId value) {
   const Parameter p = kernel_.signature.parameters[output];
   const Shape shape = kernel_[value].shape;
-  if (kernel_[value].op == Op::kStore) throw RuleError("store gives no value", "write it as a statement of its own");
   if (without_ones(shape) != without_ones(p.shape))
     throw RuleError(
         strf("'{}' is declared {}, but this value has the shape {}", p.name, p.type_text(), shape_text(shape)),
         product(shape) == product(p.shape) ? strf("reshape it to {}", shape_text(p.shape))
                                            : strf("declare it {}{}", name_of(p.type), shape_text(shape)));
   if (shape != p.shape) value = reshape(value, p.shape);
+  const auto is_taken = [&](NodeId id) { return std::ranges::count(kernel_.bindings, id) > 0; };
   // An output needs a node of its own that computes it, so views, leaves and other outputs are copied.
-  const OpInfo::Kind kind = info(kernel_[value].op).kind;
-  const bool taken = std::ranges::count(kernel_.bindings, value) > 0;
-  if (kernel_[value].type != p.type || kind == OpInfo::kLeaf || kind == OpInfo::kView || taken ||
+  const Node& node = kernel_[value];
+  if (node.type != p.type || node.is(Access::kLeaf) || node.is(Access::kView) || is_taken(value) ||
       numbers_.contains(value))
     value = cast(value, p.type);
+  if (is_taken(value)) value = append(kernel_[value]);
   kernel_.bindings[output] = value;
 }
 
 OpKernel OpBuilder::finish() {
   drop_dead_nodes(kernel_);
   verify(kernel_);
-  for (size_t i = 0; i < kernel_.bindings.size(); i++) {
-    Parameter& p = kernel_.signature.parameters[i];
-    if (p.role == Parameter::kOutput && !p.strided) p.may_alias = aliases_of(kernel_, kernel_.bindings[i]);
-  }
   return std::move(kernel_);
 }
 

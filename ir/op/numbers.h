@@ -7,7 +7,9 @@
 
 namespace kgen {
 
-/// The result of arithmetic on two numbers; empty for any other node. Whole numbers stay exact as far as i64 reaches.
+Node cast_node(NodeId x, DType type);
+
+/// The result of an operator on numbers; empty for any other node. Whole numbers stay exact as far as i64 reaches.
 std::optional<Node> fold_numbers(const Node& node, const std::vector<Node>& nodes);
 
 /// Gives such expressions their type, by building them again with a cast on each number.
@@ -16,20 +18,20 @@ class NumberExpressions {
   using Add = std::function<NodeId(Node)>;
 
   /// Every node of the kernel comes here, in order.
-  void note(const Node& node);
-  bool contains(NodeId id) const { return kinds_[id] != kTyped; }
+  void note(const Node& node, const OpKernel& kernel);
+  bool contains(NodeId id) const { return kinds_[id] != OfNumbers::kTensor; }
+  bool is_whole(NodeId id) const { return kinds_[id] == OfNumbers::kWhole; }
 
+  /// The type that an expression takes as this operand of `node`.
+  DType type_met(const Node& node, size_t operand, const OpKernel& kernel) const;
   /// Replaces the operands of `node` that are such expressions, unless it is one itself.
-  void settle_operands(Node& node, const std::vector<Node>& nodes, const Add& add);
+  void settle_operands(Node& node, const OpKernel& kernel, const Add& add);
 
  private:
-  enum Kind : uint8_t { kTyped, kReal, kWhole };
+  OfNumbers kind_of(const Node& node, const OpKernel& kernel) const;
+  NodeId rebuild(NodeId root, DType type, const OpKernel& kernel, const Add& add);
 
-  Kind kind_of(const Node& node) const;
-  DType type_met(const Node& node, size_t operand, const std::vector<Node>& nodes) const;
-  NodeId rebuild(NodeId root, DType type, const std::vector<Node>& nodes, const Add& add);
-
-  std::vector<Kind> kinds_;
+  std::vector<OfNumbers> kinds_;
   std::map<std::pair<NodeId, DType>, NodeId> rebuilt_;
 };
 

@@ -1,68 +1,59 @@
 #include "ir/op/op.h"
 
+#include <algorithm>
+
 namespace kgen {
 namespace {
 
-const std::vector<OpInfo>& table() {
-  using enum OpInfo::Kind;
-  constexpr OpInfo::Choice kPrecision = {"precision", "exact", "fast"};
-  static const std::vector<OpInfo> kOps = {
-      {"parameter", kLeaf, {}},
-      {"number", kLeaf, {}},
-      {"extent", kLeaf, {}},
-      {"+", kElementwise, {"a", "b"}, 2},
-      {"-", kElementwise, {"a", "b"}, 2},
-      {"*", kElementwise, {"a", "b"}, 2},
-      {"/", kElementwise, {"a", "b"}, 2},
-      {"silu", kElementwise, {"x"}, 1},
-      {"gelu", kElementwise, {"x"}, 1},
-      {"relu", kElementwise, {"x"}, 1},
-      {"exp", kElementwise, {"x"}, 1},
-      {"tanh", kElementwise, {"x"}, 1},
-      {"cast", kElementwise, {"x"}, 1},
-      {"reshape", kView, {"x"}, 1},
-      {"slice", kView, {"x"}, 1},
-      {"embed", kGather, {"table", "ids"}, 2},
-      {"rope", kGather, {"x", "positions", "theta", "factors", "scale"}, 2, {"style", "norm", "neox"}},
-      {"store", kEffect, {"cache", "rows", "slots"}, 3},
-      {"matmul", kProduct, {"a", "b"}, 2, kPrecision},
-      {"linear", kProduct, {"x", "w"}, 2, kPrecision},
-      {"rmsnorm", kRowwise, {"x", "gamma", "eps"}, 1},
-      {"softmax", kRowwise, {"x"}, 1},
-      {"argmax", kRowwise, {"x"}, 1},
-      {"sum", kRowwise, {"x"}, 1},
-      {"max", kRowwise, {"x"}, 1},
-      {"attention",
-       kAttention,
-       {"q", "k", "v", "scale", "window", "lengths", "pages", "starts"},
-       3,
-       {"causal", "false", "true"}},
-  };
-  return kOps;
+size_t attribute_index(const OpDef& op, std::string_view name) {
+  const auto found = std::ranges::find(op.attributes, name, &AttributeDef::name);
+  if (found == op.attributes.end()) bug(strf("{} has no attribute '{}'", op.name, name));
+  return found - op.attributes.begin();
 }
-
-bool is_call(const OpInfo& row) { return row.kind != OpInfo::kLeaf && is_identifier(row.name); }
 
 }  // namespace
 
-const OpInfo& info(Op op) { return table()[static_cast<size_t>(op)]; }
-
-std::optional<Op> find_op(std::string_view name) {
-  for (size_t i = 0; i < table().size(); i++)
-    if (table()[i].name == name && is_call(table()[i])) return static_cast<Op>(i);
-  return std::nullopt;
+Node Node::call(std::string_view name, std::vector<NodeId> operands, const NamedAttributes& attributes) {
+  Node node{.op = find_op(name), .operands = std::move(operands)};
+  if (!node.op) bug(strf("there is no op '{}'", name));
+  node.operands.resize(node.op->operands.size(), kAbsent);
+  node.attributes.resize(node.op->attributes.size());
+  for (size_t i = 0; i < node.attributes.size(); i++)
+    if (const std::optional<int64_t> fallback = node.op->attributes[i].fallback) node.attributes[i] = *fallback;
+  for (const auto& [key, value] : attributes) node.attribute(key) = value;
+  return node;
 }
 
-std::vector<std::string> op_names() {
-  std::vector<std::string> names;
-  for (const OpInfo& row : table())
-    if (is_call(row)) names.emplace_back(row.name);
-  return names;
+Node Node::number(double value) {
+  Node node = call(ops::kNumber);
+  node.type = DType::kF64;
+  node.real = value;
+  return node;
+}
+
+Node Node::whole(int64_t value) {
+  Node node = number(static_cast<double>(value));
+  node.type = DType::kI64;
+  node.integer = value;
+  return node;
+}
+
+Attribute& Node::attribute(std::string_view name) { return attributes[attribute_index(*op, name)]; }
+
+const Attribute& Node::attribute(std::string_view name) const { return attributes[attribute_index(*op, name)]; }
+
+std::string_view Node::word(std::string_view name) const {
+  return has(name) ? op->attributes[attribute_index(*op, name)].words[setting(name)] : "";
 }
 
 NodeId OpKernel::viewed(NodeId id) const {
-  while (info(nodes[id].op).kind == OpInfo::kView) id = nodes[id].operands[0];
+  while (nodes[id].is(Access::kView)) id = nodes[id].operands[0];
   return id;
+}
+
+bool OpKernel::is_state(NodeId id) const {
+  const Node& base = nodes[viewed(id)];
+  return base.is(ops::kParameter) && signature.parameters[base.integer].role == Parameter::kInout;
 }
 
 }  // namespace kgen

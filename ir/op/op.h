@@ -1,94 +1,83 @@
 // The op IR: a kernel as a list of whole-tensor operations, in program order.
 //
-// Every node is a value, except `store`. A parameter, and a reshape or slice of one, is a view of memory: an op that
-// uses a view of a cache reads it as it stands at that op's place in the list.
+// Every node is a value, except an effect. A parameter, and a view of one, stands for memory: an op that uses a view of
+// a cache reads it as it stands at that op's place in the list.
 #pragma once
 
+#include <variant>
+
 #include "formats/signature.h"
+#include "ir/op/definition.h"
 #include "ir/source.h"
 
 namespace kgen {
 
-enum class Op : uint8_t {
-  // clang-format off
-  kParameter, kNumber, kExtent,
-  kAdd, kSub, kMul, kDiv, kSilu, kGelu, kRelu, kExp, kTanh, kCast,
-  kReshape, kSlice, kEmbed, kRope, kStore,
-  kMatmul, kLinear, kRmsnorm, kSoftmax, kArgmax, kSum, kMax, kAttention,
-  // clang-format on
-};
-
-using NodeId = int;
-constexpr NodeId kAbsent = -1;
 constexpr size_t kMaxNodes = 100'000;
 
+/// Nothing, if it was left out. Integers, types and words are all held as integers.
+using Attribute = std::variant<std::monostate, int64_t, Dim, Shape>;
+using NamedAttributes = std::vector<std::pair<std::string_view, Attribute>>;
+
 struct Node {
-  Op op = Op::kNumber;
-  std::vector<NodeId> operands;  ///< One for each value argument of the op, kAbsent where left out.
+  const OpDef* op = nullptr;
+  std::vector<NodeId> operands;       ///< One for each of the op's, kAbsent where left out.
+  std::vector<Attribute> attributes;  ///< One for each of the op's.
+  size_t result = 0;                  ///< Which of the op's results it is.
+
   DType type = DType::kF32;
   Shape shape;
+  DType operand_type = DType::kF32;  ///< In which a pointwise op combines its operands. A comparison's is not `type`.
 
-  /// The op's two-way choice: precision = fast, style = neox, causal = true. Empty asks the builder for the default.
-  std::optional<bool> choice;
   double real = 0;      ///< A number's value.
-  int64_t integer = 0;  ///< A whole number's value; a parameter's index; a slice's axis.
-  Dim from;             ///< Where a slice starts; the dimension that an extent stands for.
-  Dim to;
+  int64_t integer = 0;  ///< A whole number's value, or a parameter's index.
+  int line = 0;         ///< In the kernel's source. For an inlined op it is the line of the call.
 
-  static Node number(double value) { return {.op = Op::kNumber, .type = DType::kF64, .real = value}; }
-  static Node whole(int64_t value) {
-    return {.op = Op::kNumber, .type = DType::kI64, .real = static_cast<double>(value), .integer = value};
-  }
+  /// A call that is not yet typed. Missing trailing operands count as absent.
+  static Node call(std::string_view name, std::vector<NodeId> operands = {}, const NamedAttributes& attributes = {});
+  static Node number(double value);
+  static Node whole(int64_t value);
 
-  bool chosen() const { return choice.value_or(false); }
+  bool is(std::string_view name) const { return op->name == name; }
+  bool is(Access access) const { return op->access == access; }
   /// Numbers and extents take the type of what they meet.
-  bool is_literal() const { return op == Op::kNumber || op == Op::kExtent; }
+  bool is_literal() const { return is(ops::kNumber) || is(ops::kExtent); }
+  bool has_operand(size_t index) const { return index < operands.size() && operands[index] != kAbsent; }
+
+  Attribute& attribute(std::string_view name);
+  const Attribute& attribute(std::string_view name) const;
+  bool has(std::string_view name) const { return attribute(name).index() != 0; }
+  int64_t setting(std::string_view name) const { return std::get<int64_t>(attribute(name)); }
+  bool flag(std::string_view name) const { return setting(name) != 0; }
+  const Dim& dim(std::string_view name) const { return std::get<Dim>(attribute(name)); }
+  const Shape& list(std::string_view name) const { return std::get<Shape>(attribute(name)); }
+  /// Empty if it was left out.
+  std::string_view word(std::string_view name) const;
 };
-
-constexpr double kDefaultEpsilon = 1e-5;
-constexpr double kDefaultTheta = 10000;
-
-// Positions in Node::operands.
-struct RopeOperand {
-  enum Index : uint8_t { kX, kPositions, kTheta, kFactors, kScale };
-};
-struct AttentionOperand {
-  enum Index : uint8_t { kQ, kK, kV, kScale, kWindow, kLengths, kPages, kStarts };
-};
-
-/// One row for each op. It feeds the parser, the printer and fusion.
-struct OpInfo {
-  enum Kind : uint8_t { kLeaf, kElementwise, kView, kGather, kEffect, kProduct, kRowwise, kAttention };
-  struct Choice {
-    std::string_view key, off, on;
-  };
-
-  std::string_view name;
-  Kind kind;
-  std::vector<std::string_view> operands;
-  size_t required = 0;  ///< This many operands, from the first, must be given. The others are written `name = value`.
-  Choice choice = {};
-};
-
-const OpInfo& info(Op op);
-/// An op that is written as a call.
-std::optional<Op> find_op(std::string_view name);
-std::vector<std::string> op_names();
 
 struct OpKernel {
   Signature signature;
   std::vector<Node> nodes;
   /// For each parameter: its node, which for an output is the value that it receives.
   std::vector<NodeId> bindings;
+  std::string source;  ///< The name of its file.
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   const Node& operand(NodeId id, size_t index) const { return nodes[nodes[id].operands[index]]; }
-  /// The node under any reshapes and slices.
+  /// The node under any views.
   NodeId viewed(NodeId id) const;
+  /// Whether it is an inout parameter, or a view of one.
+  bool is_state(NodeId id) const;
 };
+
+/// Whether a product may round its activations: as written, else for block weights and for fp8.
+bool is_fast(const OpKernel& kernel, const Node& product);
+/// The [B, H, S, T] that an attention's bias and mask broadcast to. Packed queries count as one sequence.
+Shape scores_shape(const OpKernel& kernel, const Node& attention);
 
 /// As source that parses back to the same kernel.
 std::string print(const OpKernel& kernel);
+/// What `print` calls each value.
+std::vector<std::string> value_names(const OpKernel& kernel);
 
 /// Throws a RuleError unless every node follows the rules of its op and every output is given.
 void verify(const OpKernel& kernel);

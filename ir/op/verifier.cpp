@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/op/rules.h"
+#include "ir/op/typing.h"
 
 namespace kgen {
 
@@ -11,10 +11,12 @@ void verify(const OpKernel& kernel) {
   Signature signature = kernel.signature;
   for (NodeId id = 0; id < std::ssize(kernel.nodes); id++) {
     Node node = kernel[id];
-    if (node.operands.size() != info(node.op).operands.size()) broken(strf("value {} has the wrong operand count", id));
+    if (node.operands.size() != node.op->operands.size() || node.attributes.size() != node.op->attributes.size() ||
+        node.result >= node.op->results.size())
+      broken(strf("value {} does not have the form of its op", id));
     if (std::ranges::any_of(node.operands, [&](NodeId operand) { return operand < kAbsent || operand >= id; }))
       broken(strf("value {} uses a value before its definition", id));
-    infer(node, kernel.nodes, signature);
+    infer(node, kernel, signature);
     if (node.type != kernel[id].type || node.shape != kernel[id].shape)
       broken(strf("the type of value {} does not follow from its operands", id));
   }

@@ -8,14 +8,17 @@ namespace kgen {
 
 /// Changes values on their way, to find out what rounding errors would do to a kernel's results. It gets f64 tensors.
 struct Disturbance {
-  std::function<bool(const Node&)> takes_operand;  ///< For this op it is the first operand, and not the result.
-  std::function<void(const Node&, HostTensor&)> apply;
+  std::function<bool(NodeId)> takes_operand;  ///< For this op it is the first operand, and not the result.
+  std::function<void(NodeId, HostTensor&)> apply;
 };
 
 /// Runs a kernel. `tensors` has one entry for each parameter; outputs are replaced and caches are updated in place.
-/// Nothing is rounded except by `cast`, by `store` and on the way into an output.
+/// Nothing is rounded except by `cast`, by effects, by comparisons and on the way into an output.
 void evaluate(const OpKernel& kernel, std::span<const int64_t> dims, std::vector<HostTensor>& tensors,
               const Disturbance* disturbance = nullptr);
+
+/// Whether `evaluate` knows this op.
+bool has_reference(const OpDef& op);
 
 /// Elements `first` onwards of any type, as reals. For a block type both ends must be on a block's edge.
 void decode(DType type, std::string_view bytes, int64_t first, std::span<double> out);

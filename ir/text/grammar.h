@@ -1,7 +1,7 @@
 // The parts of the parser.
 #pragma once
 
-#include "ir/text/lexer.h"
+#include "ir/text/library.h"
 #include "ir/text/parser.h"
 
 namespace kgen {
@@ -18,11 +18,12 @@ class Header {
   /// The dimension with this name, which -D may have fixed.
   std::optional<Dim> find_dim(std::string_view name) const;
   std::vector<std::string> dim_names() const;
-  Dim parse_dim();
-  Shape parse_shape();
-  DType parse_type();
 
  private:
+  Dim parse_dim();
+  Dim parse_dim_term();
+  Dim parse_dim_factor();
+  Shape parse_shape();
   void parse_parameter(bool output);
   void parse_condition();
   Dim declare_dim(const Token& name);
@@ -37,7 +38,12 @@ class Header {
   bool declaring_ = true;
 };
 
-OpKernel parse_op_body(Lexer& lexer, Header& header);
+/// The name of a type, or a name that -D gives one.
+DType parse_type(Lexer& lexer, Defines& defines);
+/// `a` and `b` joined by one of + - * /, as integers. Empty if that is no dimension, or is past the limit.
+std::optional<Dim> combine_dims(std::string_view op, const Dim& a, const Dim& b);
+
+OpKernel parse_op_body(Lexer& lexer, Header& header, const SourceUnit& module, Defines& defines);
 ThreadKernel parse_thread_body(Lexer& lexer, Header& header);
 ThreadFunction parse_thread_function(Lexer& lexer);
 

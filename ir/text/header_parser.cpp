@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "ir/op/rules.h"
+#include "ir/op/typing.h"
 #include "ir/text/grammar.h"
 
 namespace kgen {
@@ -68,7 +68,7 @@ void Header::parse_parameter(bool output) {
   p.name = name.text;
   signature_.parameters.push_back(p);  // Before its shape, so that a dimension cannot take its name.
   lexer_.expect(":", "and a type after the parameter's name");
-  p.type = parse_type();
+  p.type = parse_type(lexer_, defines_);
   p.scalar = !lexer_.at("[");
   if (!p.scalar) p.shape = parse_shape();
   if (p.scalar && (p.written() || p.strided || is_block(p.type)))
@@ -88,25 +88,30 @@ void Header::parse_condition() {
   Symbol condition;
   if (lexer_.accept("<=")) {
     condition.max = lexer_.expect_integer("a bound", 1, kMaxElements);
+  } else if (lexer_.accept(">=")) {
+    condition.min = lexer_.expect_integer("a bound", 0, kMaxElements);
   } else if (lexer_.accept("%")) {
     condition.multiple = lexer_.expect_integer("a divisor", 1, kMaxElements);
     lexer_.expect("==", "after the divisor");
     lexer_.expect("0", "after '=='");
   } else {
-    lexer_.unexpected("'<=' or '%'", "a condition is `M <= 8` or `K % 256 == 0`");
+    lexer_.unexpected("'<=', '>=' or '%'", "a condition is `M <= 8`, `M >= 1` or `K % 256 == 0`");
   }
   if (dim->is_fixed()) {
-    if (dim->factor > condition.max || dim->factor % condition.multiple != 0)
-      lexer_.error(lexer_.since(start), strf("-D {}={} breaks this condition", name.text, dim->factor),
+    if (dim->number > condition.max || dim->number < condition.min || dim->number % condition.multiple != 0)
+      lexer_.error(lexer_.since(start), strf("-D {}={} breaks this condition", name.text, dim->number),
                    "change one of them");
     return;
   }
   Symbol& symbol = *std::ranges::find(signature_.symbols, name.text, &Symbol::name);
   symbol.max = std::min(symbol.max, condition.max);
+  symbol.min = std::max(symbol.min, condition.min);
   symbol.multiple =
       saturating_product(symbol.multiple / std::gcd(symbol.multiple, condition.multiple), condition.multiple);
   if (symbol.multiple > std::min(symbol.max, kMaxElements))
     lexer_.error(lexer_.since(start), strf("only {} = 0 meets these conditions", name.text), "loosen one of them");
+  if (round_up(symbol.min, symbol.multiple) > symbol.max)
+    lexer_.error(lexer_.since(start), strf("no {} meets these conditions", name.text), "loosen one of them");
 }
 
 std::optional<Dim> Header::find_dim(std::string_view name) const {
@@ -130,7 +135,7 @@ Dim Header::declare_dim(const Token& name) {
   Dim dim = Dim::named(std::string(name.text));
   if (const std::string* value = defines_.find(name.text)) {
     dim = parse_integer(*value).value_or(-1);
-    if (dim.factor < 0 || dim.factor > kMaxElements)
+    if (dim.number < 0 || dim.number > kMaxElements)
       lexer_.error(name.at, strf("-D {}={} is not a size", name.text, printable(*value)),
                    "give a whole number from 0 to 2^44");
   } else if (signature_.symbols.size() == kMaxSymbols) {
@@ -141,16 +146,51 @@ Dim Header::declare_dim(const Token& name) {
   return dims_[std::string(name.text)] = dim;
 }
 
-Dim Header::parse_dim() {
-  Dim dim;
-  do {
-    dim = dim * (lexer_.peek().kind == Token::kName ? declare_dim(lexer_.expect_name("a dimension"))
-                                                    : Dim(lexer_.expect_integer("a dimension", 0, kMaxElements)));
-    if (dim.names.size() > kMaxRank) lexer_.unexpected("the end of the dimension", "a product has at most 8 names");
-  } while (lexer_.accept("*"));
-  if (lexer_.at("+") || lexer_.at("-") || lexer_.at("/"))
-    lexer_.unexpected("the end of the dimension", "a dimension is a number, a name or a product of those");
+std::optional<Dim> combine_dims(std::string_view op, const Dim& a, const Dim& b) {
+  std::optional<Dim> result;
+  if (op == "+") result = a + b;
+  if (op == "-") result = a - b;
+  if (op == "*") result = a * b;
+  if (op == "/") result = floor_divide(a, b);
+  if (!result || result->parts() > kMaxDimParts || result->number == kUnbounded) return std::nullopt;
+  return result;
+}
+
+namespace {
+
+/// Operands that `next` reads, joined by the operators `first` and `second`.
+Dim dim_chain(Lexer& lexer, std::string_view first, std::string_view second, const std::function<Dim()>& next) {
+  const Location start = lexer.peek().at;
+  Dim dim = next();
+  while (lexer.at(first) || lexer.at(second)) {
+    const std::string_view op = lexer.next().text;
+    const std::optional<Dim> result = combine_dims(op, dim, next());
+    if (!result)
+      lexer.error(lexer.since(start), "this is not a dimension",
+                  op == "/" ? "divide by a number from 1, or by names where neither side has a difference"
+                            : strf("it may have at most {} terms and names, and a value up to 2^44", kMaxDimParts));
+    dim = *result;
+  }
   return dim;
+}
+
+}  // namespace
+
+Dim Header::parse_dim() {
+  return dim_chain(lexer_, "+", "-", [&] { return parse_dim_term(); });
+}
+
+Dim Header::parse_dim_term() {
+  return dim_chain(lexer_, "*", "/", [&] { return parse_dim_factor(); });
+}
+
+Dim Header::parse_dim_factor() {
+  const Lexer::Nested nested(lexer_);
+  if (lexer_.peek().kind == Token::kName) return declare_dim(lexer_.expect_name("a dimension"));
+  if (!lexer_.accept("(")) return lexer_.expect_integer("a dimension", 0, kMaxElements);
+  Dim inner = parse_dim();
+  lexer_.expect(")", "to close the bracket");
+  return inner;
 }
 
 Shape Header::parse_shape() {
@@ -160,22 +200,21 @@ Shape Header::parse_shape() {
   return shape;
 }
 
-DType Header::parse_type() {
-  const Token name = lexer_.expect_name("a type");
+DType parse_type(Lexer& lexer, Defines& defines) {
+  const Token name = lexer.expect_name("a type");
   if (const std::optional<DType> type = find_type(name.text)) return *type;
-  const std::string* value = defines_.find(name.text);
+  const std::string* value = defines.find(name.text);
   if (!value) {
     const bool capital =
         name.text[0] >= 'A' && name.text[0] <= 'Z' && name.text.find_first_of("0123456789") == std::string_view::npos;
-    lexer_.error(name.at, strf("unknown type '{}'", name.text),
-                 capital
-                     ? strf("if it is a named type, fix it with -D {}=TYPE, such as -D {}=f16", name.text, name.text)
-                     : suggest(name.text, type_names(), "the types are"));
+    lexer.error(name.at, strf("unknown type '{}'", name.text),
+                capital ? strf("if it is a named type, fix it with -D {}=TYPE, such as -D {}=f16", name.text, name.text)
+                        : suggest(name.text, type_names(), "the types are"));
   }
   const std::optional<DType> type = find_type(*value);
   if (!type)
-    lexer_.error(name.at, strf("-D {}={} is not a type", name.text, printable(*value)),
-                 suggest(*value, type_names(), "the types are"));
+    lexer.error(name.at, strf("-D {}={} is not a type", name.text, printable(*value)),
+                suggest(*value, type_names(), "the types are"));
   return *type;
 }
 

@@ -1,5 +1,6 @@
 #include "ir/text/lexer.h"
 
+#include <algorithm>
 #include <cctype>
 
 namespace kgen {
@@ -22,7 +23,8 @@ size_t word_length(std::string_view text, bool number) {
 
 }  // namespace
 
-Lexer::Lexer(const Source& source) : source_(source), text_(source.text()), current_(scan()), second_(scan()) {}
+Lexer::Lexer(const Source& source, size_t offset, int depth)
+    : source_(source), text_(source.text()), position_(offset), depth_(depth), current_(scan()), second_(scan()) {}
 
 /// Returns whether a line ended.
 bool Lexer::skip_blanks() {
@@ -51,7 +53,10 @@ bool Lexer::skip_blanks() {
 
 Token Lexer::scan() {
   Token token;
+  const size_t before = position_;
   token.starts_line = skip_blanks();
+  line_ += static_cast<int>(std::ranges::count(text_.substr(before, position_ - before), '\n'));
+  token.line = line_;
   const std::string_view rest = text_.substr(position_);
   token.at.offset = static_cast<uint32_t>(position_);
   if (rest.empty()) return token;
@@ -63,9 +68,15 @@ Token Lexer::scan() {
   } else if (is_word(rest[0])) {
     token.kind = Token::kName;
     length = word_length(rest, false);
-  } else if (std::string_view("()[]{},:;=+-*/%<>!&|").find(rest[0]) != std::string_view::npos) {
+  } else if (rest[0] == '"') {
+    token.kind = Token::kString;
+    const size_t end = rest.find_first_of("\"\n", 1);
+    if (end == std::string_view::npos || rest[end] != '"')
+      error(token.at, "this quotation mark is never closed", "end the file's name with \" on the same line");
+    length = end + 1;
+  } else if (std::string_view("()[]{},:;=+-*/%<>!&|^~@.").find(rest[0]) != std::string_view::npos) {
     token.kind = Token::kPunctuation;
-    for (const std::string_view pair : {"->", "<=", ">=", "==", "!=", "&&", "||"})
+    for (const std::string_view pair : {"->", "<=", ">=", "==", "!=", "&&", "||", "<<", ">>", "**"})
       if (rest.starts_with(pair)) length = 2;
   } else {
     error(token.at, strf("unexpected character '{}'", printable(rest.substr(0, 1))),
@@ -73,7 +84,7 @@ Token Lexer::scan() {
   }
   token.text = rest.substr(0, length);
   token.at.length = static_cast<uint32_t>(length);
-  if (length > kMaxTokenLength)
+  if (length > kMaxTokenLength && token.kind != Token::kString)
     error(token.at, strf("this word is longer than the limit of {} characters", kMaxTokenLength), "shorten it");
   position_ += length;
   return token;

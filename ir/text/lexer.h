@@ -6,19 +6,23 @@
 namespace kgen {
 
 struct Token {
-  enum Kind : uint8_t { kEnd, kName, kNumber, kPunctuation };
+  enum Kind : uint8_t { kEnd, kName, kNumber, kString, kPunctuation };
 
   Kind kind = kEnd;
   std::string_view text;
   Location at;
   bool starts_line = false;
+  int line = 0;  ///< Counted from where the lexer started.
 };
 
 /// A stream of tokens with two of look-ahead.
 class Lexer {
  public:
-  explicit Lexer(const Source& source);
+  /// A function's body is read from its `offset`, within the `depth` of nesting that its call has reached.
+  explicit Lexer(const Source& source, size_t offset = 0, int depth = 0);
 
+  const Source& source() const { return source_; }
+  int depth() const { return depth_; }
   const Token& peek() const { return current_; }
   const Token& peek_second() const { return second_; }
   bool at(std::string_view text) const { return current_.text == text; }
@@ -68,6 +72,7 @@ class Lexer {
   size_t position_ = 0;
   uint32_t last_end_ = 0;
   int depth_ = 0;
+  int line_ = 1;
   Token current_;
   Token second_;
 };

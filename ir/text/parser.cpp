@@ -24,7 +24,7 @@ const std::string* Defines::find(std::string_view name) {
 void Defines::refuse_unused() const {
   for (const auto& [name, value] : values_)
     if (!asked_.contains(name))
-      refuse("-D {}={} names no dimension or type of these kernels; {}", name, printable(value),
+      refuse("-D {}={} names no dimension, type or number of these kernels; {}", name, printable(value),
              suggest(name, {asked_.begin(), asked_.end()}, "their names are"));
 }
 
@@ -32,11 +32,22 @@ const Signature& signature_of(const ParsedKernel& kernel) {
   return std::visit([](const auto& k) -> const Signature& { return k.signature; }, kernel);
 }
 
-std::vector<ParsedKernel> parse(const Source& source, Defines& defines) {
+std::vector<ParsedKernel> parse(const Source& source, Defines& defines, Library& library) {
+  const SourceUnit& module = library.add(source);
   Lexer lexer(source);
   std::vector<ParsedKernel> kernels;
   std::set<std::string_view> names;
-  do {
+  while (kernels.empty() || lexer.peek().kind != Token::kEnd) {
+    if (lexer.accept("import")) {
+      if (lexer.peek().kind != Token::kString) lexer.unexpected("a file's name in quotes", "write import \"nn.kg\"");
+      lexer.next();
+      lexer.accept(";");
+      continue;
+    }
+    if (lexer.accept("fn")) {
+      parse_function(lexer);
+      continue;
+    }
     const bool thread_level = lexer.accept("thread");
     if (!lexer.accept("kernel"))
       lexer.unexpected("'kernel'",
@@ -47,10 +58,15 @@ std::vector<ParsedKernel> parse(const Source& source, Defines& defines) {
     if (thread_level) {
       kernels.emplace_back(parse_thread_body(lexer, header));
     } else {
-      kernels.emplace_back(parse_op_body(lexer, header));
+      kernels.emplace_back(parse_op_body(lexer, header, module, defines));
     }
-  } while (lexer.peek().kind != Token::kEnd);
+  }
   return kernels;
+}
+
+std::vector<ParsedKernel> parse(const Source& source, Defines& defines) {
+  Library library;
+  return parse(source, defines, library);
 }
 
 }  // namespace kgen

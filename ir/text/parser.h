@@ -10,7 +10,9 @@
 
 namespace kgen {
 
-/// The -D flags: each fixes a named dimension or a named type.
+class Library;
+
+/// The -D flags: each fixes a named dimension, a named type or a number.
 class Defines {
  public:
   Defines() = default;
@@ -32,6 +34,7 @@ using ParsedKernel = std::variant<OpKernel, ThreadKernel>;
 const Signature& signature_of(const ParsedKernel& kernel);
 
 /// Every kernel in the source, verified.
+std::vector<ParsedKernel> parse(const Source& source, Defines& defines, Library& library);
 std::vector<ParsedKernel> parse(const Source& source, Defines& defines);
 
 }  // namespace kgen

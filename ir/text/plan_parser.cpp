@@ -13,6 +13,7 @@ class PlanParser {
  public:
   PlanParser(Lexer& lexer, Header& header) : lexer_(lexer), header_(header), names_(Slots::names(header.signature())) {
     kernel_.signature = header.signature();
+    kernel_.source = lexer.source().name();
   }
 
   ThreadKernel parse() {

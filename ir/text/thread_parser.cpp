@@ -176,6 +176,7 @@ class FunctionParser {
   }
 
   Instruction instruction() {
+    const int line = lexer_.peek().line;
     const Location start = lexer_.peek().at;
     std::vector<Token> names;
     std::vector<Type> types;
@@ -194,7 +195,7 @@ class FunctionParser {
       do written.push_back(operand());
       while (lexer_.accept(","));
     }
-    Instruction result{.at = lexer_.since(start)};
+    Instruction result{.at = lexer_.since(start), .line = line};
     choose_row(result, name, types, written);
     for (size_t i = 0; i < names.size(); i++) result.results.push_back(define(names[i], types[i]));
     if (result.is("if") || result.is("loop")) result.regions.push_back(region());

@@ -42,7 +42,7 @@ Values Builder::emit(std::string_view name, const Values& operands, const std::v
     for (size_t i = 0; i < in.size(); i++)
       in[i] = operands[i].typed() ? std::optional(operands[i].type()) : std::nullopt;
     if (!unify(row, out, in)) continue;
-    Instruction instruction{.opcode = &row};
+    Instruction instruction{.opcode = &row, .line = line_};
     Values values;
     for (size_t i = 0; i < in.size(); i++)
       instruction.operands.push_back(operands[i].to(in[i].value_or(Type::kU32)).operand());
@@ -67,8 +67,10 @@ Vars Builder::variables(size_t count, const Value& initial) {
 Region Builder::nested(const Body& body) {
   Region inner;
   Region* outer = std::exchange(region_, &inner);
+  const int outer_number = std::exchange(region_number_, ++region_count_);
   if (body) body();
   region_ = outer;
+  region_number_ = outer_number;
   return inner;
 }
 

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <concepts>
+#include <utility>
 
 #include "ir/thread/thread.h"
 
@@ -115,8 +116,10 @@ class Builder {
 
   ThreadFunction& function() { return function_; }
   int threads() const { return function_.entry.threads(); }
-  /// Where instructions go now.
-  const Region* region() const { return region_; }
+  /// A number for the region that instructions go to now, which no other region has.
+  int region_number() const { return region_number_; }
+  /// The source line of the instructions from now on. Returns the one before.
+  int set_line(int line) { return std::exchange(line_, line); }
   Value parameter(Type type, ThreadParameter::Kind kind = ThreadParameter::kValue);
   /// Reserves shared memory and returns its address.
   int shared(int64_t bytes, int alignment = 16);
@@ -160,11 +163,25 @@ class Builder {
   /// `mode` is xor, from, up or down. Takes values of any width.
   Value shuffle(std::string_view mode, const Value& value, const Value& lane);
 
+  /// A place between two instructions of the current region.
+  struct Mark {
+    int region = 0;
+    size_t instruction = 0;
+  };
+  Mark mark() const { return {.region = region_number_, .instruction = region_->size()}; }
+  /// `when`, but the loads of `body` start early, together with the arithmetic on their results: those of const
+  /// memory at `constants`, and the others at `others`, each as far as the data flow allows. They then run whatever
+  /// the condition, so their addresses must be valid in every thread. The marks move on past what is put there.
+  void when_with_early_loads(const Value& condition, Mark& constants, Mark& others, const Body& body);
+
  private:
   Region nested(const Body& body);
 
   ThreadFunction function_;
   Region* region_ = &function_.body;
+  int region_number_ = 0;
+  int region_count_ = 0;
+  int line_ = 0;
 };
 
 }  // namespace kgen

@@ -92,6 +92,27 @@ std::string ThreadKernel::symbol(const ThreadFunction& function) const {
   return signature.name + "__" + function.entry.name;
 }
 
+std::vector<std::string> ThreadKernel::parameter_names(size_t function) const {
+  const std::vector<ThreadParameter>& parameters = functions[function].parameters;
+  const auto name_of_argument = [&](const Launch& launch, size_t i) {
+    const std::vector<Expr::Term>& terms = launch.arguments[i].terms();
+    const bool is_address = parameters[i].kind != ThreadParameter::kValue;
+    std::string name = terms.size() == 1 || is_address ? terms[0].name : "";
+    if (name == kWorkspaceName) name = "workspace";
+    std::ranges::replace(name, '.', '_');
+    return parameters[i].is_map() ? name + "_map" : name;
+  };
+  std::vector<std::string> names;
+  for (const Launch& launch : launches) {
+    for (size_t i = 0; launch.entry == function && i < parameters.size(); i++) {
+      if (i == names.size()) names.push_back(name_of_argument(launch, i));
+      if (names[i] != name_of_argument(launch, i)) names[i].clear();
+    }
+  }
+  names.resize(parameters.size());
+  return names;
+}
+
 Plan ThreadKernel::plan() const {
   Plan result{.launches = launches, .workspace_bytes = workspace_bytes};
   for (const ThreadFunction& function : functions) result.entries.emplace_back(function.entry).name = symbol(function);

@@ -84,6 +84,7 @@ struct Instruction {
   std::vector<Operand> operands;
   std::vector<Region> regions;  ///< Two for `if`, one for `loop`.
   Location at;
+  int line = 0;  ///< Of the source that it comes from, or 0.
 
   bool is(std::string_view name) const { return opcode->name == name; }
 };
@@ -115,9 +116,13 @@ struct ThreadKernel {
   std::vector<ThreadFunction> functions;
   std::vector<Launch> launches;
   Expr workspace_bytes = 0;
+  std::string source;  ///< The name of the file that its instructions' lines are in.
 
   /// The name of a function's `.entry`. The double underscore keeps it clear of PTX's own words.
   std::string symbol(const ThreadFunction& function) const;
+  /// What each parameter of a function is given, as an identifier. It is empty for a value that the plan computes, and
+  /// where the function's launches give different things.
+  std::vector<std::string> parameter_names(size_t function) const;
   Plan plan() const;
   Features features() const;
 };

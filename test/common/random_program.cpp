@@ -20,7 +20,7 @@ struct Matrix {
   /// A block format can be viewed only at the edges of its blocks, so views take its elements as floats.
   std::string elements() const { return blocks ? name + " * 1" : name; }
   std::string shape() const { return shape_text({rows, width}); }
-  bool width_has(int64_t factor) const { return width.is_fixed() && width.factor % factor == 0; }
+  bool width_has(int64_t factor) const { return width.is_fixed() && width.number % factor == 0; }
 };
 
 /// An integer for each row.
@@ -44,8 +44,8 @@ class Writer {
     std::vector<std::string> conditions;
     if (!rows.is_fixed() && chance(2)) conditions.push_back(strf("M <= {}", pick({1, 8, 100})));
     if (!width.is_fixed() && chance(2)) conditions.emplace_back(pick({"K % 8 == 0", "K <= 64"}));
-    return strf("kernel random_{}({})\n    -> ({}){}{} {{\n{}}}\n", seed_, join(parameters_), join(outputs_),
-                conditions.empty() ? "" : " where ", join(conditions), body_);
+    return strf("import \"nn.kg\"\nkernel random_{}({})\n    -> ({}){}{} {{\n{}}}\n", seed_, join(parameters_),
+                join(outputs_), conditions.empty() ? "" : " where ", join(conditions), body_);
   }
 
  private:
@@ -62,10 +62,10 @@ class Writer {
   std::string float_type(const Dim& width, bool blocks) {
     std::vector<std::string> names = {"f32", "f32", "f16", "f16", "bf16"};
     if (chance(10)) names = {"f64", "f8e4m3"};
-    if (blocks && width.is_fixed() && width.factor % 32 == 0 && !chance(3)) {
+    if (blocks && width.is_fixed() && width.number % 32 == 0 && !chance(3)) {
       names.clear();
       for (const TypeInfo& type : all_types())
-        if (is_block(type.type) && width.factor % type.block == 0) names.emplace_back(type.name);
+        if (is_block(type.type) && width.number % type.block == 0) names.emplace_back(type.name);
     }
     return names[below(names.size())];
   }
@@ -123,14 +123,16 @@ class Writer {
   void step() {
     const Matrix x = chance(3) ? matrices_[below(matrices_.size())] : matrices_.back();
     const Step how =
-        pick<Step>({&Writer::activate, &Writer::combine, &Writer::combine, &Writer::convert, &Writer::normalise,
-                    &Writer::reduce, &Writer::count, &Writer::view, &Writer::gather, &Writer::turn, &Writer::keep,
-                    &Writer::attend, &Writer::multiply, &Writer::multiply, &Writer::multiply, &Writer::project});
+        pick<Step>({&Writer::activate, &Writer::combine, &Writer::combine,  &Writer::convert,   &Writer::normalise,
+                    &Writer::reduce,   &Writer::count,   &Writer::view,     &Writer::gather,    &Writer::turn,
+                    &Writer::keep,     &Writer::attend,  &Writer::multiply, &Writer::multiply,  &Writer::multiply,
+                    &Writer::project,  &Writer::choose,  &Writer::centre,   &Writer::rearrange, &Writer::route,
+                    &Writer::batch,    &Writer::remember});
     (this->*how)(x);
   }
 
   void activate(const Matrix& x) {
-    const std::string function = pick({"silu", "gelu", "relu", "tanh", "-"});
+    const std::string function = pick({"silu", "gelu", "relu", "tanh", "-", "sin", "erf", "softplus", "abs"});
     define(x, chance(6) ? strf("exp(tanh({}))", x.name) : strf("{}({})", function, x.name));
   }
 
@@ -168,6 +170,76 @@ class Writer {
     }
   }
 
+  void choose(const Matrix& x) {
+    const std::string other = partner(x);
+    switch (below(3)) {
+      case 0: define(x, strf("where({}, {}, {})", input("i1", {x.width}), x.name, other)); break;
+      case 1: define(x, strf("clamp({}, -1, 2) + minimum({}, {})", x.name, x.name, other)); break;
+      default:
+        define(x, strf("where(iota({}) % 3 == 1, 0.5, {}) * sqrt(1 + sigmoid({}))", x.width.text(), x.name, other));
+    }
+  }
+
+  /// Statistics of rows and of columns.
+  void centre(const Matrix& x) {
+    switch (below(5)) {
+      case 0: define(x, strf("layernorm({}, {}, 0.5, eps = 0.1)", x.name, floats({x.width}))); break;
+      case 1: define(x, strf("{0} / (1 + mean(abs({0}), keep = true))", x.name)); break;
+      case 2: define(x, strf("{0} - min({0}, axis = 0) / 4", x.name)); break;
+      case 3: define(x, strf("{0} + cumsum({0}, axis = {1}) / 16", x.name, below(2))); break;
+      default:
+        if (!x.width_has(4)) return;
+        const std::string best = strf("v{}", names_++);
+        body_ += strf("  {0}, {0}_ids = topk({1}, 3)\n", best, x.name);
+        define(x.rows, 3, best);
+    }
+  }
+
+  void rearrange(const Matrix& x) {
+    if (!x.width.is_fixed()) return;
+    const int64_t width = x.width.number;
+    const int64_t how = below(4);
+    if (how == 0) define(x.rows, width + 8, strf("pad({}, 1, {})", x.elements(), pick({"3, 5", "8, 0"})));
+    if (how == 1 && width <= 256) define(x.rows, 2 * width, strf("concat({}, tanh({}), -1)", x.name, x.name));
+    if (how == 2 && x.width_has(8))
+      define(x, strf("reshape(transpose(reshape({}, [{}, -1, 4]), [0, 2, 1]), {})", x.elements(), x.rows.text(),
+                     x.shape()));
+    if (how == 3 && width >= 3) define(x.rows, (width - 3) / 2 + 1, strf("max(windows({}, 1, 3, 2))", x.elements()));
+  }
+
+  void route(const Matrix& x) {
+    const int64_t outputs = pick({5, 32, 64});
+    const std::string type = float_type(x.width, true);
+    const std::string w = input(type, {4, outputs, x.width}, 2);
+    const std::string scale = type == "f8e4m3" ? ", scale_b = 0.125" : "";
+    const std::string experts = chance(2) ? ids(x.rows) : "";
+    define(x.rows, outputs,
+           experts.empty()
+               ? strf("mean(linear({}, {}, experts = {}{}), axis = 1)", x.name, w, indices({x.rows, 2}), scale)
+               : strf("linear({}, {}, experts = {}{})", x.name, w, experts, scale));
+  }
+
+  /// Each half of the columns meets a matrix of its own.
+  void batch(const Matrix& x) {
+    if (!x.width_has(2)) return;
+    const int64_t half = x.width.number / 2;
+    const bool linear = chance(2);
+    const std::string type = pick({"f32", "f16", "bf16"});
+    const std::string w = input(type, linear ? Shape{2, 16, half} : Shape{2, half, 16});
+    const std::string halves =
+        strf("transpose(reshape({}, [{}, 2, {}]), [1, 0, 2])", x.elements(), x.rows.text(), half);
+    define(x.rows, 32,
+           strf("reshape(transpose({}({}, {}), [1, 0, 2]), [{}, 32])", linear ? "linear" : "matmul", halves, w,
+                x.rows.text()));
+  }
+
+  void remember(const Matrix& x) {
+    const std::string state = declare("inout ", float_type(x.width, chance(4)) + x.shape());
+    const Matrix before = define(x, strf("{} + {}", x.name, state));
+    body_ += strf("  {0} = 0.5 * {0} + {1}\n", state, x.name);
+    if (chance(2)) define(x, strf("{} - 0.25 * {}", before.name, state));
+  }
+
   /// Integer arithmetic, which returns to floats or stays for later as ids.
   void count(const Matrix& x) {
     const std::string start = chance(3) ? strf("cast(max({}) * 3, i32)", x.name) : input("i32", {x.rows});
@@ -179,13 +251,13 @@ class Writer {
   void view(const Matrix& x) {
     if (x.width_has(2) && chance(3)) {
       const Dim rows = x.rows * Dim(2);
-      define(rows, x.width.factor / 2, strf("reshape({}, [{}, {}])", x.elements(), rows.text(), x.width.factor / 2));
-    } else if (x.rows.is_fixed() && x.rows.factor > 1 && chance(2)) {
-      const int64_t first = below(x.rows.factor);
-      define(x.rows.factor - first, x.width, strf("slice({}, 0, {}, {})", x.elements(), first, x.rows.factor));
+      define(rows, x.width.number / 2, strf("reshape({}, [{}, {}])", x.elements(), rows.text(), x.width.number / 2));
+    } else if (x.rows.is_fixed() && x.rows.number > 1 && chance(2)) {
+      const int64_t first = below(x.rows.number);
+      define(x.rows.number - first, x.width, strf("slice({}, 0, {}, {})", x.elements(), first, x.rows.number));
     } else if (x.width.is_fixed()) {
-      const int64_t first = x.width.factor / pick({2, 3, 4});
-      define(x.rows, x.width.factor - first, strf("slice({}, -1, {}, {})", x.elements(), first, x.width.factor));
+      const int64_t first = x.width.number / pick({2, 3, 4});
+      define(x.rows, x.width.number - first, strf("slice({}, -1, {}, {})", x.elements(), first, x.width.number));
     }
   }
 
@@ -202,7 +274,7 @@ class Writer {
 
   int64_t head_size(const Matrix& x, std::initializer_list<int64_t> sizes) {
     const int64_t size = pick(sizes);
-    return x.width_has(size) ? size : x.width.factor;
+    return x.width_has(size) ? size : x.width.number;
   }
 
   void turn(const Matrix& x) {
@@ -213,7 +285,7 @@ class Writer {
     if (chance(3)) options += ", theta = " + setting("500000");
     if (chance(4)) options += ", factors = " + input("f32", {size / 2}, 2);
     if (chance(4)) options += ", scale = " + setting("0.25");
-    const std::string heads = shape_text({x.rows, x.width.factor / size, size});
+    const std::string heads = shape_text({x.rows, x.width.number / size, size});
     define(x, strf("reshape(rope(reshape({}, {}), {}), {})", x.elements(), heads, options, x.shape()));
   }
 
@@ -231,7 +303,7 @@ class Writer {
     if (!x.width_has(4)) return;
     const int64_t size = head_size(x, {4, 16, 32, 64});
     if (size > 256) return;
-    const int64_t heads = x.width.factor / size;
+    const int64_t heads = x.width.number / size;
     const int64_t groups = heads % 2 == 0 && chance(2) ? heads / 2 : pick<int64_t>({1, heads});
     const bool packed = chance(4);
     const bool decodes = !packed && chance(2);
@@ -242,6 +314,9 @@ class Writer {
     if (chance(3)) options += strf(", window = {}", pick({1, 3, 20}));
     if (chance(3)) options += ", lengths = " + indices({batch});
     if (chance(5)) options += ", scale = " + setting("0.2");
+    if (chance(5)) options += ", softcap = " + setting("2");
+    if (chance(5)) options += ", sinks = " + input("f32", {heads});
+    if (chance(5)) options += ", bias = " + input("f16", {heads, 1, 1});
     const std::string q = let(strf("reshape({}, {})", x.elements(), shape_text(queries)));
     std::string k = q;
     std::string v = q;
@@ -250,6 +325,7 @@ class Writer {
       if (paged) options += ", pages = " + indices({batch, 3});
       const Shape cache = {paged ? Dim(7) : batch, paged ? pick({5, 16}) : pick({9, 70}), groups, size};
       const std::string type = float_type(size, chance(3));
+      if (chance(4)) options += ", mask = " + input("i1", {cache[1] * (paged ? 3 : 1)});
       k = input(type, cache);
       v = input(type, cache);
     }

@@ -48,6 +48,7 @@ std::string random_blocks(DType type, int64_t count, double deviation, Random& r
 struct Use {
   const Node* op = nullptr;
   size_t operand = 0;
+  Meaning meaning = Meaning::kAny;
 };
 
 class Generator {
@@ -61,32 +62,45 @@ class Generator {
         shape_(signature.evaluate(p_.shape, dims)),
         random_(seed * 1'000'003 + parameter) {
     if (!kernel) return;
-    for (const Node& node : kernel->nodes)
-      for (size_t i = 0; info(node.op).kind != OpInfo::kView && i < node.operands.size(); i++)
-        if (node.operands[i] != kAbsent && kernel->viewed(node.operands[i]) == kernel->bindings[parameter] &&
-            (!use_.op || i > use_.operand))
-          use_ = {&node, i};
+    for (const Node& node : kernel->nodes) {
+      for (size_t i = 0; i < node.operands.size(); i++) {
+        if (!node.has_operand(i) || kernel->viewed(node.operands[i]) != kernel->bindings[parameter]) continue;
+        const OperandDef& operand = node.op->operands[i];
+        if (use_.meaning == Meaning::kAny || operand.is_index())
+          use_ = {.op = &node, .operand = i, .meaning = operand.meaning};
+      }
+    }
   }
 
   HostTensor make() {
     if (element_count(shape_) > kMaxElements)
       refuse("'{}' would have more than the limit of 2^44 elements. Use smaller dimensions", p_.name);
     if (p_.role == Parameter::kOutput) return HostTensor::zeros(p_.type, shape_);
-    const Op op = use_.op ? use_.op->op : Op::kParameter;
-    if (use_.operand > 0 && is_integer(p_.type) && op == Op::kAttention) return attention_indices();
-    if (use_.operand == 1 && op == Op::kEmbed) return uniform(0, extent(0, 0));
-    if (use_.operand == 2 && op == Op::kStore) return shuffled(slot_count());
-    if (op == Op::kRope && use_.operand > 0)
-      return use_.operand == RopeOperand::kPositions ? uniform(0, 4096) : uniform(1, 8);
-    if (op == Op::kRmsnorm && use_.operand > 0) return use_.operand == 1 ? uniform(0.5, 1.5) : uniform(1e-6, 1e-4);
-    if (p_.scalar && !is_integer(p_.type)) return uniform(0.25, 0.75);
-    if (op == Op::kDiv && use_.operand == 1 && !is_block(p_.type)) return uniform(1, 4);
-    const bool weight = use_.operand == 1 && info(op).kind == OpInfo::kProduct && p_.type != DType::kF8e4m3;
-    return random_tensor(p_.type, shape_,
-                         weight ? 1 / std::sqrt(std::max(extent(1, op == Op::kLinear ? 1 : 0), 1.0)) : 1, random_());
+    switch (is_block(p_.type) && use_.meaning != Meaning::kWeights ? Meaning::kAny : use_.meaning) {
+      case Meaning::kCondition: return uniform(0, 2);
+      case Meaning::kPositive: return uniform(1, 8);
+      case Meaning::kGain: return uniform(0.5, 1.5);
+      case Meaning::kEpsilon: return uniform(1e-6, 1e-4);
+      case Meaning::kWeights: return random_tensor(p_.type, shape_, weight_deviation(), random_());
+      case Meaning::kRowId: return uniform(0, extent(0, 0));
+      case Meaning::kColumnId: return uniform(0, static_cast<double>(shape_of(0).back()));
+      case Meaning::kExpertId: return uniform(0, extent(ProductOperand::kWeights, 0));
+      case Meaning::kSlot: return shuffled(slot_count());
+      case Meaning::kPosition: return uniform(0, 4096);
+      case Meaning::kKeyCount:
+      case Meaning::kPage:
+      case Meaning::kStart: return attention_indices();
+      case Meaning::kAny: break;
+    }
+    return p_.scalar && !is_integer(p_.type) ? uniform(0.25, 0.75) : random_tensor(p_.type, shape_, 1, random_());
   }
 
  private:
+  double weight_deviation() const {
+    const auto depth = static_cast<double>(shape_of(ProductOperand::kInput).back());
+    return p_.type == DType::kF8e4m3 ? 1 : 1 / std::sqrt(std::max(depth, 1.0));
+  }
+
   std::vector<int64_t> shape_of(size_t operand) const {
     return signature_.evaluate((*kernel_)[use_.op->operands[operand]].shape, dims_);
   }
@@ -133,6 +147,23 @@ class Generator {
   Use use_;
 };
 
+/// Gives each open dimension a value near `next_size()`, and then meets the multiples that the signature asks for.
+void guess_dims(const Signature& signature, std::span<int64_t> dims, const std::vector<bool>& open,
+                const std::function<int64_t()>& next_size) {
+  for (size_t i = 0; i < dims.size(); i++)
+    if (open[i]) dims[i] = value_near(signature.symbols[i], next_size());
+  for (const auto& [whole, part] : signature.multiples) {
+    for (size_t i = 0; i < dims.size(); i++) {
+      const int64_t needed = signature.evaluate(part, dims);
+      const int64_t missing = needed / std::max<int64_t>(std::gcd(signature.evaluate(whole, dims), needed), 1);
+      if (!open[i] || missing <= 1) continue;
+      if (std::ranges::count(whole.names(), signature.symbols[i].name) > 0) dims[i] *= missing;
+      if (std::ranges::count(part.names(), signature.symbols[i].name) > 0)
+        dims[i] = value_near(signature.symbols[i], 1);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<int64_t> Layout::strides_of(const Parameter& parameter, std::span<const int64_t> shape) const {
@@ -147,23 +178,33 @@ std::vector<int64_t> Layout::strides_of(const Parameter& parameter, std::span<co
   return result;
 }
 
+int64_t value_near(const Symbol& symbol, int64_t size) {
+  return std::min(round_up(std::max(size, symbol.min), symbol.multiple),
+                  symbol.max / symbol.multiple * symbol.multiple);
+}
+
+bool meets_conditions(const Signature& signature, std::span<const int64_t> dims) {
+  const auto in_order = [&](const std::pair<Dim, Dim>& order) {
+    return signature.evaluate(order.first, dims) <= signature.evaluate(order.second, dims);
+  };
+  const auto divides = [&](const std::pair<Dim, Dim>& multiple) {
+    const int64_t divisor = signature.evaluate(multiple.second, dims);
+    return divisor != 0 && signature.evaluate(multiple.first, dims) % divisor == 0;
+  };
+  return std::ranges::all_of(signature.orders, in_order) && std::ranges::all_of(signature.multiples, divides);
+}
+
 void choose_dims(const Signature& signature, std::span<int64_t> dims) {
   constexpr int64_t kUsual = 5;
+  constexpr int kMostGuesses = 2048;
   std::vector<bool> open(dims.size());
-  for (size_t i = 0; i < dims.size(); i++) {
-    const Symbol& s = signature.symbols[i];
-    open[i] = dims[i] < 0;
-    if (open[i]) dims[i] = std::min(round_up(kUsual, s.multiple), s.max / s.multiple * s.multiple);
-  }
-  for (const auto& [whole, part] : signature.multiples) {
-    for (size_t i = 0; i < dims.size(); i++) {
-      const int64_t needed = signature.evaluate(part, dims);
-      const int64_t missing = needed / std::max<int64_t>(std::gcd(signature.evaluate(whole, dims), needed), 1);
-      if (!open[i] || missing <= 1) continue;
-      if (std::ranges::count(whole.names, signature.symbols[i].name) > 0) dims[i] *= missing;
-      if (std::ranges::count(part.names, signature.symbols[i].name) > 0) dims[i] = signature.symbols[i].multiple;
-    }
-  }
+  for (size_t i = 0; i < dims.size(); i++) open[i] = dims[i] < 0;
+  guess_dims(signature, dims, open, [] { return kUsual; });
+  // Conditions such as "a window fits its axis" are met by trying, among sizes that slowly grow.
+  Random random(0);
+  for (int guess = 0; guess < kMostGuesses && !meets_conditions(signature, dims); guess++)
+    guess_dims(signature, dims, open,
+               [&] { return static_cast<int64_t>(random() % (uint64_t{8} << guess / 128)) + 1; });
   signature.check_dims(dims);
 }
 

@@ -27,6 +27,10 @@ struct CallData {
   Layout layout;
 };
 
+/// The value closest to `size` that the symbol's own conditions allow.
+int64_t value_near(const Symbol& symbol, int64_t size);
+/// Of the signature's conditions, those between dimensions.
+bool meets_conditions(const Signature& signature, std::span<const int64_t> dims);
 /// Gives each dimension that is still -1 a small value that the signature allows.
 void choose_dims(const Signature& signature, std::span<int64_t> dims);
 

@@ -109,11 +109,11 @@ double operation_count(const OpKernel& kernel, std::span<const int64_t> dims) {
   for (const Node& node : kernel.nodes) {
     const auto size = [&](const Dim& dim) { return static_cast<double>(kernel.signature.evaluate(dim, dims)); };
     const auto shape = [&](size_t operand) { return kernel[node.operands[operand]].shape; };
-    if (info(node.op).kind == OpInfo::kProduct) total += 2 * size(product(node.shape)) * size(shape(0).back());
-    if (node.op != Op::kAttention) continue;
+    if (node.is(Access::kContraction)) total += 2 * size(product(node.shape)) * size(shape(0).back());
+    if (!node.is(Access::kAttention)) continue;
     const double keys = size(shape(kK)[1]) * (node.operands[kPages] == kAbsent ? 1 : size(shape(kPages)[1]));
-    const double hidden = node.chosen() ? std::min(size(node.shape[node.shape.size() - 3]), keys) / 2 : 0;
-    total += 4 * size(product(node.shape)) * (keys - hidden);
+    const double hidden = node.flag("causal") ? std::min(size(node.shape[node.shape.size() - 3]), keys) / 2 : 0;
+    total += 2 * (size(product(node.shape)) + size(product(shape(kQ)))) * (keys - hidden);
   }
   return total;
 }

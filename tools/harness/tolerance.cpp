@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/op/passes/passes.h"
+
 namespace kgen {
 namespace {
 
@@ -31,7 +33,7 @@ class Sources {
     for (NodeId id = 0; id < std::ssize(sources_); id++) {
       for (const NodeId operand : kernel[id].operands)
         if (operand != kAbsent) sources_[id].push_back(latest(operand));
-      if (kernel[id].op == Op::kStore) last_store_[kernel.viewed(kernel[id].operands[0])] = id;
+      if (kernel[id].is(Access::kEffect)) last_store_[kernel.viewed(kernel[id].operands[0])] = id;
     }
   }
 
@@ -50,20 +52,20 @@ class Sources {
 };
 
 /// An op counts once however many paths lead from it, or each residual connection would double the sum.
-double summed_error(const OpKernel& kernel, const Sources& sources, NodeId root) {
+double summed_error(const OpKernel& kernel, const Sources& sources, const std::vector<OwnError>& errors, NodeId root) {
   std::vector<bool> reached(root + 1);
   reached[root] = true;
   double total = 0;
   for (NodeId id = root; id >= 0; id--) {
     if (!reached[id] || is_integer(kernel[id].type)) continue;
-    total += own_error(kernel, kernel[id]);
+    total += errors[id].total();
     for (const NodeId source : sources.of(id)) reached[source] = true;
   }
   return total;
 }
 
 /// For each node, all but the size of the error.
-std::vector<Tolerance> find_jumps(const OpKernel& kernel, const Sources& sources) {
+std::vector<Tolerance> find_jumps(const OpKernel& kernel, const Sources& sources, const std::vector<OwnError>& errors) {
   std::vector<Tolerance> all(kernel.nodes.size());
   std::vector<bool> rounded(kernel.nodes.size());
   for (NodeId id = 0; id < std::ssize(all); id++) {
@@ -74,39 +76,54 @@ std::vector<Tolerance> find_jumps(const OpKernel& kernel, const Sources& sources
       all[id].picks |= all[source].picks;
       all[id].steps |= all[source].steps;
     }
-    rounded[id] = !is_integer(node.type) && (from_rounded || own_error(kernel, node) > 0);
-    const bool coarse = is_integer(node.type) || rounding_error(node.type) >= rounding_error(DType::kF8e4m3);
-    if (from_rounded && coarse) (node.op == Op::kArgmax ? all[id].picks : all[id].steps) = true;
+    rounded[id] = !is_integer(node.type) && (from_rounded || errors[id].total() > 0);
+    const Errors kind = node.op->results[node.result].errors;
+    const bool coarse =
+        is_integer(node.type) || kind == Errors::kSteps || rounding_error(node.type) >= rounding_error(DType::kF8e4m3);
+    if (from_rounded && coarse) (kind == Errors::kPicks ? all[id].picks : all[id].steps) = true;
   }
   return all;
 }
 
-}  // namespace
-
-double own_error(const OpKernel& kernel, const Node& node) {
-  const OpInfo::Kind kind = info(node.op).kind;
-  if (kind == OpInfo::kLeaf || kind == OpInfo::kView || is_integer(node.type)) return 0;
-  if (node.op == Op::kCast || node.op == Op::kStore) return rounding_error(node.type);
-  if (kind == OpInfo::kProduct && node.chosen() && node.type != DType::kF64) return kFastError;
-  if (kind == OpInfo::kAttention && node.type != DType::kF64) {
+double computing_error(const OpKernel& kernel, const Node& node, const std::vector<std::optional<DType>>& narrow) {
+  if (node.is(Access::kLeaf) || node.is(Access::kView) || is_integer(node.type)) return 0;
+  if (node.is(ops::kCast) || node.is(Access::kEffect)) return rounding_error(node.type);
+  if (node.type == DType::kF64) return rounding_error(DType::kF64);
+  if (node.is(Access::kContraction) && is_fast(kernel, node)) return kFastError;
+  if (node.is(Access::kAttention) && node.word("precision") != "exact") {
     // Over a narrow cache the queries and the weights are rounded to 16 bits, and so are decoded keys and values.
-    const DType keys = kernel[node.operands[AttentionOperand::kK]].type;
+    const NodeId id = node.operands[AttentionOperand::kK];
+    const DType keys = narrow[kernel.viewed(id)].value_or(kernel[id].type);
     if (keys == DType::kF16 || keys == DType::kBf16) return 2 * rounding_error(keys);
     if (is_block(keys)) return 4 * rounding_error(DType::kF16);
   }
-  return node.type == DType::kF64 ? rounding_error(DType::kF64) : kSingleError;
+  return kSingleError;
+}
+
+}  // namespace
+
+std::vector<OwnError> own_errors(const OpKernel& kernel) {
+  const std::vector<std::optional<DType>> narrow = narrow_types(kernel);
+  std::vector<OwnError> all;
+  for (NodeId id = 0; id < std::ssize(kernel.nodes); id++) {
+    const std::optional<DType> type = narrow[id];
+    all.push_back(
+        {.computing = computing_error(kernel, kernel[id], narrow), .narrowing = type ? rounding_error(*type) : 0});
+  }
+  return all;
 }
 
 std::vector<Tolerance> tolerances(const OpKernel& kernel) {
   const Sources sources(kernel);
-  const std::vector<Tolerance> jumps = find_jumps(kernel, sources);
+  const std::vector<OwnError> errors = own_errors(kernel);
+  const std::vector<Tolerance> jumps = find_jumps(kernel, sources, errors);
   std::vector<Tolerance> all(kernel.bindings.size());
   for (size_t i = 0; i < all.size(); i++) {
     const Parameter& p = kernel.signature.parameters[i];
     if (!p.written()) continue;
     const NodeId root = sources.latest(kernel.bindings[i]);
     all[i] = jumps[root];
-    all[i].error = std::max(summed_error(kernel, sources, root), rounding_error(p.type));
+    all[i].error = std::max(summed_error(kernel, sources, errors, root), rounding_error(p.type));
   }
   return all;
 }

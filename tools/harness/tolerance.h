@@ -5,15 +5,21 @@
 
 namespace kgen {
 
-/// The normalised squared error that one op may add.
-double own_error(const OpKernel& kernel, const Node& node);
+/// The normalised squared error that each op may add.
+struct OwnError {
+  double computing = 0;
+  double narrowing = 0;  ///< Its result is rounded to 16 bits, to meet weights or caches on the tensor cores.
+
+  double total() const { return computing + narrowing; }
+};
+std::vector<OwnError> own_errors(const OpKernel& kernel);
 
 struct Tolerance {
   /// A normalised squared error: the sum over the ops that the value depends on, each counted once. 0 for integers.
   double error = 0;
-  /// It depends on the argmax of rounded values, so a near tie may fall either way.
+  /// It depends on the argmax or the topk of rounded values, so a near tie may fall either way.
   bool picks = false;
-  /// It depends on the cast of a rounded value to an integer or to a few bits, which may land a whole step away.
+  /// It depends on a comparison or a coarse rounding of a rounded value, which may land a whole step away.
   bool steps = false;
 };
 

@@ -56,16 +56,9 @@ class Search {
   /// The open dimensions near these sizes, if the signature allows that.
   std::optional<std::vector<int64_t>> dims_near(const std::function<int64_t()>& next_size) const {
     std::vector<int64_t> dims = given_;
-    for (size_t i = 0; i < dims.size(); i++) {
-      const Symbol& symbol = signature_.symbols[i];
-      if (dims[i] < 0)
-        dims[i] = std::min(round_up(next_size(), symbol.multiple), symbol.max / symbol.multiple * symbol.multiple);
-    }
-    for (const auto& [whole, part] : signature_.multiples) {
-      const int64_t divisor = signature_.evaluate(part, dims);
-      if (divisor == 0 || signature_.evaluate(whole, dims) % divisor != 0) return std::nullopt;
-    }
-    return dims;
+    for (size_t i = 0; i < dims.size(); i++)
+      if (dims[i] < 0) dims[i] = value_near(signature_.symbols[i], next_size());
+    return meets_conditions(signature_, dims) ? std::optional(dims) : std::nullopt;
   }
 
   /// Larger than one tile where that is quick.

@@ -22,21 +22,23 @@ constexpr double kHopeless = 1000;
 
 /// A sum's error follows the size of its terms and not its own, so there the terms are disturbed.
 bool sums_its_operand(const Node& node) {
-  return !is_integer(node.type) && (info(node.op).kind == OpInfo::kProduct || node.op == Op::kSum);
+  return !is_integer(node.type) && node.op->results[node.result].errors == Errors::kSums;
 }
 
 CallData run_with_noise(const OpKernel& kernel, CallData data, uint64_t seed) {
   std::mt19937_64 random(seed);
   std::normal_distribution<double> normal;
-  const auto add_noise = [&](const Node& node, HostTensor& tensor) {
+  const std::vector<OwnError> errors = own_errors(kernel);
+  const auto add_noise = [&](NodeId id, HostTensor& tensor) {
     // The reference rounds a cast itself, and a gather is exact.
-    if (node.op == Op::kCast || node.op == Op::kEmbed) return;
-    const double deviation = kNoiseGain * std::sqrt(own_error(kernel, node));
+    const bool exact = kernel[id].is(ops::kCast) || kernel[id].op->results[0].errors == Errors::kCopies;
+    const double deviation = kNoiseGain * std::sqrt(exact ? errors[id].narrowing : errors[id].total());
+    if (deviation == 0) return;
     std::vector<double> values = decode(tensor);
     for (double& value : values) value *= 1 + deviation * normal(random);
     tensor = encode(tensor.type, tensor.shape, values);
   };
-  const Disturbance noise{.takes_operand = sums_its_operand, .apply = add_noise};
+  const Disturbance noise{.takes_operand = [&](NodeId id) { return sums_its_operand(kernel[id]); }, .apply = add_noise};
   evaluate(kernel, data.dims, data.tensors, &noise);
   return data;
 }

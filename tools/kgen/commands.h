@@ -7,6 +7,7 @@
 namespace kgen {
 
 std::unique_ptr<Command> compile_command();
+std::unique_ptr<Command> explain_command();
 std::unique_ptr<Command> targets_command();
 std::unique_ptr<Command> probe_command();
 std::unique_ptr<Command> launch_command();

@@ -1,6 +1,7 @@
 // kgen compile
 #include <unistd.h>
 
+#include "compiler/driver/fallbacks.h"
 #include "emit_ptx/assembler.h"
 #include "emit_ptx/emit.h"
 #include "support/files.h"
@@ -20,7 +21,7 @@ class Compile : public Command {
     flags.list("files", files_, "FILE", ".kg or .cu sources; - is standard input");
     flags.list("-t,--target", targets_, "LIST",
                "Targets such as sm_80,sm_90a; or all; or native, the card of --device");
-    flags.choice("--emit", emit_, {"ir", "thread-ir", "llvm", "ptx", "cubin", "bundle", "c"},
+    flags.choice("--emit", emit_, {"ir", "fused", "thread-ir", "llvm", "ptx", "cubin", "bundle", "c"},
                  "What to write; the default follows -o's extension, else ptx");
     flags.text("-o,--output", output_, "FILE",
                "The default is standard output. With several targets, PTX and cubins go to NAME.TARGET.EXT");
@@ -43,7 +44,7 @@ class Compile : public Command {
     if (!source_.tuning.empty()) program_.files.push_back(source_.tuning);
     expect_output(output_);
     if (!depfile_.empty()) stage(depfile_, depfile_text(output_, program_.files));
-    warn_of_idle_flags(targets);
+    give_warnings(targets);
     if (emit_ == "bundle" || emit_ == "c") {
       write_whole(targets);
     } else if (emit_ == "ir") {
@@ -81,12 +82,15 @@ class Compile : public Command {
           emit_, program_.cuda[0].path);
   }
 
-  void warn_of_idle_flags(const std::vector<const Target*>& targets) const {
+  void give_warnings(const std::vector<const Target*>& targets) const {
     const bool whole = emit_ == "bundle" || emit_ == "c";
     if (!name_.empty() && emit_ != "c") warn("--name has no effect, since it is for --emit c");
     if (no_cubin_ && emit_ == "cubin") warn("--no-cubin has no effect, since it is for a bundle or a C library");
     if (emit_ == "ir") source_.warn_of_choices("with --emit ir, which comes before any target or schedule");
-    if (emit_ != "ir") warn_of_idle_choices(program_, whole ? bundle_targets(targets, build_) : targets, build_);
+    if (emit_ == "ir") return;
+    const std::vector<const Target*> all = whole ? bundle_targets(targets, build_) : targets;
+    warn_of_idle_choices(program_, all, build_);
+    warn_of_fallbacks(program_, all, build_);
   }
 
   void expect_output(const std::string& path) const {
@@ -132,13 +136,20 @@ class Compile : public Command {
     }
   }
 
+  std::string fused(const ParsedKernel& kernel, const Target& target) const {
+    const auto* ops = std::get_if<OpKernel>(&kernel);
+    if (!ops) return print(std::get<ThreadKernel>(kernel));
+    return lower_ops(*ops, target, build_.options_for(ops->signature, target), StopAt::kFused).fused;
+  }
+
   std::string module(const Target& target) const {
     expect_no_cuda();
+    if (emit_ == "fused") return join(program_.kernels, "\n", [&](const ParsedKernel& k) { return fused(k, target); });
     const Lowered lowered = lower(program_, target, build_);
     if (emit_ == "thread-ir")
       return join(lowered.kernels, "\n", [](const ThreadKernel& kernel) { return print(kernel); });
-    if (emit_ == "llvm") return emit_llvm(lowered.kernels, lowered.pair);
-    std::string ptx = emit_ptx(lowered.kernels, lowered.pair);
+    if (emit_ == "llvm") return emit_llvm(lowered.kernels, lowered.pair, source_.line_info);
+    std::string ptx = emit_ptx(lowered.kernels, lowered.pair, source_.line_info);
     if (emit_ == "ptx") return ptx;
     const AssemblerChoice choice = find_assembler(lowered.pair, build_.options.ptx);
     if (!choice.assembler) refuse("cannot make a cubin for {}: {}", target.name(), choice.why_none);
@@ -149,7 +160,7 @@ class Compile : public Command {
           "a cubin from {} needs driver {}, but --min-driver is {}. Name a ptxas from CUDA {} in KGEN_PTXAS, or emit "
           "PTX or a bundle",
           choice.assembler->path, needed.driver, oldest->driver, oldest->cuda.major);
-    return choice.assembler->assemble(ptx, target).cubin;
+    return choice.assembler->assemble(ptx, target, source_.line_info).cubin;
   }
 
   std::string cuda_module(const Target& target) const {

@@ -8,6 +8,41 @@
 namespace kgen {
 namespace {
 
+Json texts(std::span<const Expr> expressions) {
+  Json all = Json::array();
+  for (const Expr& expr : expressions) all.push_back(expr.text());
+  return all;
+}
+
+Json describe(const TensorMap& map) {
+  Json axes = Json::array();
+  for (const TensorMap::Axis& axis : map.axes)
+    axes.push_back({{"size", axis.size.text()}, {"stride", axis.stride.text()}, {"box", axis.box}});
+  return {{"argument", map.argument},
+          {"element", kMapElementNames[map.element]},
+          {"swizzled", map.swizzled},
+          {"axes", axes}};
+}
+
+Json describe(const Plan& plan) {
+  Json launches = Json::array();
+  for (const Launch& launch : plan.launches) {
+    const EntryPoint& entry = plan.entries[launch.entry];
+    const std::vector<Expr> fixed(entry.block.begin(), entry.block.end());
+    const std::vector<Expr>& block = launch.block.empty() ? fixed : launch.block;
+    Json maps = Json::array();
+    for (const TensorMap& map : launch.maps) maps.push_back(describe(map));
+    launches.push_back({{"entry", entry.name},
+                        {"when", launch.when.text()},
+                        {"grid", texts(launch.grid)},
+                        {"block", texts(std::span(block).first(3))},
+                        {"shared_bytes", (launch.block.empty() ? Expr(entry.shared_bytes) : launch.block[3]).text()},
+                        {"arguments", texts(launch.arguments)},
+                        {"tensor_maps", maps}});
+  }
+  return {{"workspace_bytes", plan.workspace_bytes.text()}, {"launches", launches}};
+}
+
 Json describe(const Image& image) {
   const Code& code = *image.code;
   Json entries = Json::array();
@@ -26,7 +61,8 @@ Json describe(const Image& image) {
           {"cubin_bytes", code.cubin.size()},
           {"cubin_toolkit", code.cubin.empty() ? Json() : Json(image.toolkit.text())},
           {"cubin_min_driver", code.cubin.empty() ? Json() : Json(first_release_of(image.toolkit.major).driver)},
-          {"entries", entries}};
+          {"entries", entries},
+          {"plan", describe(image.plan)}};
 }
 
 Json describe(const BundleData& bundle) {

@@ -4,6 +4,7 @@ int main(int argc, char** argv) {
   using namespace kgen;
   static constexpr auto kCommands = std::to_array<CommandEntry>({
       {"compile", "Compile .kg or .cu sources to PTX, a cubin, a bundle or a C library", compile_command},
+      {"explain", "List the launches of kernels, with their schedules and why no faster one applies", explain_command},
       {"check", "Run kernels on seeded inputs and compare them with the f64 reference", check_command},
       {"launch", "Run a kernel on .npy files", launch_command},
       {"bench", "Time kernels, beside the card's memory limit", bench_command},

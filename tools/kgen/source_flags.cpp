@@ -5,8 +5,8 @@
 namespace kgen {
 
 void SourceFlags::declare(Flags& flags) {
-  flags.list("-D,--define", defines, "NAME=VALUE", "Fix a named dimension or type; for .cu sources, a macro");
-  flags.list("-I,--include", include_folders, "FOLDER", "Where .cu sources find their headers");
+  flags.list("-D,--define", defines, "NAME=VALUE", "Fix a named dimension, type or number; for .cu sources, a macro");
+  flags.list("-I,--include", include_folders, "FOLDER", "Where sources find their imports and headers");
   declare_choices(flags);
 }
 
@@ -15,10 +15,11 @@ void SourceFlags::declare_choices(Flags& flags) {
   flags.text("--min-driver", min_driver, "DRIVER", "Use nothing that this driver (535) or CUDA version (12.2) lacks");
   flags.list("--schedule", schedule, "KEY=VALUE", "Pin a schedule's choice; `kgen tune --help` lists the keys");
   flags.text("--tuning", tuning, "FILE", "Take the choices from a file that `kgen tune` wrote");
+  flags.flag("--line-info", line_info, "Record the .kg line of each instruction, for profilers such as ncu");
 }
 
 Build SourceFlags::build() const {
-  Build result{.options = {.choices = Choices(schedule)}, .warn = warn};
+  Build result{.options = {.choices = Choices(schedule), .line_info = line_info}, .warn = warn};
   if (!ptx_version.empty()) result.options.ptx.pinned = parse_ptx_version(ptx_version);
   if (!min_driver.empty()) result.options.ptx.min_driver = parse_driver(min_driver);
   if (!tuning.empty()) result.tuning = Tuning::read(tuning);
@@ -30,14 +31,16 @@ void SourceFlags::warn_of_choices(std::string_view where) const {
   const std::map<std::string_view, bool> given = {{"--ptx-version", !ptx_version.empty()},
                                                   {"--min-driver", !min_driver.empty()},
                                                   {"--schedule", !schedule.empty()},
-                                                  {"--tuning", !tuning.empty()}};
+                                                  {"--tuning", !tuning.empty()},
+                                                  {"--line-info", line_info}};
   for (const auto& [flag, is_given] : given)
     if (is_given) warn(strf("{} has no effect {}", flag, where));
 }
 
 Program SourceFlags::read(const std::vector<std::string>& paths) const {
   Program program = Program::read(paths, defines, include_folders);
-  if (!include_folders.empty() && program.cuda.empty()) warn("-I has no effect, since no source is a .cu file");
+  if (!include_folders.empty() && program.cuda.empty() && !program.imports)
+    warn("-I has no effect, since no source is a .cu file or has an import");
   return program;
 }
 

@@ -1,4 +1,4 @@
-// Chooses among the schedules of attention.
+// The classes of attention's calls, and what the tensor cores can take.
 #include "compiler/schedules/attention/attention.h"
 
 namespace kgen {
@@ -6,21 +6,35 @@ namespace {
 
 using enum AttentionOperand::Index;
 
-/// Both caches are 16-bit floats of one type, or blocks.
-bool suits_tensor_cores(const Case& c, const AttentionShape& a) {
-  const auto suits = [&](NodeId id) { return c.kernel()[id].type == a.type || is_block(c.kernel()[id].type); };
-  return c.has(a.type == DType::kBf16 ? Feature::kWideMma : Feature::kMma) && a.op.type == DType::kF32 &&
-         suits(a.operand(kK)) && suits(a.operand(kV)) && a.size > 0 && a.size % 16 == 0 && a.size <= 256 &&
-         c.choose("portable", 0) == 0;
+int fixed_size(const Dim& dim) { return dim.is_fixed() && dim.number <= INT32_MAX ? static_cast<int>(dim.number) : 0; }
+
+std::optional<Offer> decline_tensor_cores(const Case& c, const AttentionShape& a) {
+  constexpr int kLargestHead = 256;
+  if (a.op.type != DType::kF32) return Offer::decline("it sums in f32");
+  if (a.op.word("precision") == "exact")
+    return Offer::decline("the tensor cores would round queries and weights to 16 bits",
+                          "leave out `precision = exact`");
+  if (a.type == DType::kBf16 && !c.has(Feature::kWideMma))
+    return Offer::decline("the tensor cores of this target do not take bf16", "keep the keys and values as f16");
+  for (const auto which : {kK, kV}) {
+    const DType type = c.kernel()[a.operand(which)].type;
+    if (type != a.type && !is_block(type))
+      return Offer::decline(strf("the {} are {}", which == kK ? "keys" : "values", name_of(type)),
+                            "cast the keys and values both to f16 or both to bf16");
+    if (a.size_of(which) == 0 || a.size_of(which) % 16 != 0 || a.size_of(which) > kLargestHead)
+      return Offer::decline(strf("the head size is {}", c.kernel()[a.operand(which)].shape.back().text()),
+                            strf("make the head size a number that 16 divides, up to {}", kLargestHead));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-AttentionShape::AttentionShape(const Case& c, const Group& fused) : group(fused), op(c.kernel()[fused.anchors[0]]) {
+AttentionShape::AttentionShape(const Case& c, Group fused) : group(std::move(fused)), op(c.kernel()[group.anchors[0]]) {
   const Node& keys = c.kernel()[operand(kK)];
   type = keys.type == DType::kBf16 ? DType::kBf16 : DType::kF16;
-  size =
-      op.shape.back().is_fixed() && op.shape.back().factor <= INT32_MAX ? static_cast<int>(op.shape.back().factor) : 0;
+  size = fixed_size(keys.shape.back());
+  value_size = fixed_size(op.shape.back());
   heads = op.shape[op.shape.size() - 2];
   groups = keys.shape[2];
   batch = c.kernel()[operand(has(kPages) ? kPages : kK)].shape[0];
@@ -35,25 +49,28 @@ Expr AttentionShape::items(int rows) const {
          groups;
 }
 
-void schedule_attention(const Case& c, const Group& group) {
-  const AttentionShape a(c, group);
-  if (!suits_tensor_cores(c, a)) {
-    attention_portable(c, group);
-    return;
-  }
+std::vector<Task> attention_tasks(const Case& c, const Step& step) {
+  constexpr int kFewRows = 32;
+  constexpr int64_t kManyScores = 1 << 16;
+  const AttentionShape a(c, step[0]);
+  const bool large = c.bound(rows_of(a.op.shape) * a.capacity) >= kManyScores;
+  if (!c.has(Feature::kMma) || c.choose("portable", 0) == 1 || decline_tensor_cores(c, a))
+    return {{.work = Work::kManyQueries, .calls = c, .large = large}};
   const auto [fits, rest] =
       c.by_size({rows_of(a.op.shape), rows_of(c.kernel()[a.operand(kK)].shape), a.capacity, a.batch * a.groups},
                 kMostAttentionRows);
-  if (rest.possible()) attention_portable(rest, group);
-  if (!fits.possible()) return;
-  constexpr int kFewRows = 32;
   const Expr few = a.has(kStarts) ? at_most(Expr(a.queries) * a.share(), Expr(a.batch) * kFewRows)
                                   : at_most(Expr(a.op.shape[1]) * a.share(), kFewRows);
-  for (const Case& variant : fits.by_alignment({})) {
-    if (const Case split = variant.where(few); split.possible()) attention_split(split, a);
-    if (const Case many = variant.where(negation(few)); many.possible())
-      (c.has(Feature::kWgmma) && c.choose("wgmma", 1) == 1 ? attention_wgmma : attention_mma)(many, a);
-  }
+  return {{.work = Work::kOddAttention, .calls = rest},
+          {.work = Work::kFewQueries, .calls = fits.where(few), .large = large},
+          {.work = Work::kManyQueries, .calls = fits.where(negation(few)), .large = large}};
+}
+
+Offer offer_attention(const Case& c, const Step& step, void (*build)(const Case&, const AttentionShape&)) {
+  const AttentionShape a(c, step[0]);
+  return decline_tensor_cores(c, a).value_or(Offer::take([a, build](const Case& calls) {
+    for (const Case& variant : calls.by_alignment({})) build(variant, a);
+  }));
 }
 
 }  // namespace kgen

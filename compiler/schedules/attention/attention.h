@@ -4,26 +4,32 @@
 // group. So one read of the keys serves them all, and a single query is just a short tile.
 #pragma once
 
+#include "compiler/plan/selection.h"
 #include "compiler/schedules/attention/sequences.h"
-#include "compiler/schedules/schedules.h"
 #include "compiler/tiles/tiles.h"
 
 namespace kgen {
 
 /// The shapes of one `attention`. In the tuned schedules every count of rows or keys is from 1 to kMostAttentionRows.
 struct AttentionShape {
-  AttentionShape(const Case& c, const Group& fused);
+  AttentionShape(const Case& c, Group fused);
 
   NodeId operand(AttentionOperand::Index which) const { return op.operands[which]; }
   bool has(AttentionOperand::Index which) const { return operand(which) != kAbsent; }
+  int size_of(AttentionOperand::Index cache) const { return cache == AttentionOperand::kV ? value_size : size; }
+  /// Of a step's keys or values in shared memory.
+  TileLayout layout(AttentionOperand::Index cache, int keys) const {
+    return {keys, std::max(size_of(cache) * 2, kPanel)};
+  }
   Expr share() const { return Expr(heads) / groups; }
   /// Tiles of `rows` rows, for all sequences and groups. With packed queries some turn out empty.
   Expr items(int rows) const;
 
-  const Group& group;
+  Group group;
   const Node& op;
   DType type;  ///< f16 or bf16, which the tensor cores take.
-  int size;    ///< Of a head; 0 if it is not fixed.
+  int size;    ///< Of a head of queries or keys; 0 if it is not fixed.
+  int value_size;
   Dim heads, groups, batch;
   Dim queries;  ///< Of all sequences.
   Dim page, capacity;
@@ -31,12 +37,17 @@ struct AttentionShape {
 
 constexpr int64_t kMostAttentionRows = 1 << 30;
 
-void attention_portable(const Case& c, const Group& group);
+std::vector<Task> attention_tasks(const Case& c, const Step& step);
+
+Offer attention_portable(const Case& c, const Step& step);
 /// For many queries.
-void attention_wgmma(const Case& c, const AttentionShape& a);
-void attention_mma(const Case& c, const AttentionShape& a);
+Offer attention_wgmma(const Case& c, const Step& step);
+Offer attention_mma(const Case& c, const Step& step);
 /// For a few queries of each sequence: warps and blocks split the keys.
-void attention_split(const Case& c, const AttentionShape& a);
+Offer attention_split(const Case& c, const Step& step);
+
+/// The offer of a schedule on the tensor cores, which declines what those cannot take.
+Offer offer_attention(const Case& c, const Step& step, void (*build)(const Case&, const AttentionShape&));
 
 /// One tile of rows, and the keys that it sees. All values are u32 and the same in every thread.
 class QueryTile {
@@ -56,9 +67,9 @@ class QueryTile {
   static constexpr int64_t kNoRow = 0xffffffff;
   /// Finds `count` keys from `first`, one in each lane. Those outside `begin` and `limit` have no row.
   Run locate(const Value& first, int count, const Value& limit) const;
-  /// A warp brings a run of `operand` to the rows of `tile` from `first_row`, with zeros for keys that have no row. If
+  /// A warp brings a run of a cache to the rows of `tile` from `first_row`, with zeros for keys that have no row. If
   /// `copies(operand)` it only starts cp.async copies.
-  void fetch(NodeId operand, const Run& run, int count, const Value& tile, const TileLayout& layout,
+  void fetch(AttentionOperand::Index cache, const Run& run, int count, const Value& tile, const TileLayout& layout,
              const Value& first_row, bool unrolled) const;
   static bool copies(Frame& k, const AttentionShape& a, NodeId operand);
 
@@ -101,6 +112,9 @@ class Softmax {
 
  private:
   void read_queries();
+  void cap(Vars& scores);
+  void for_each_score(NodeId operand, Vars& scores, const Value& first_key,
+                      const std::function<Value(size_t, const Value&)>& changed);
   void mask(Vars& scores, const Value& first_key, const Presence& presence);
 
   Frame& k_;
@@ -108,12 +122,15 @@ class Softmax {
   const QueryTile& tile_;
   Value first_row_;
   Values queries_;
-  std::array<Value, 2> rate_;  ///< From a score to an exponent; positive.
+  std::array<Value, 2> scale_;  ///< From the product of a query and a key to a score; positive.
+  std::array<Value, 2> rate_;   ///< From what `weigh` makes of that product to an exponent; positive.
+  std::array<Value, 2> score_rows_;
   std::array<std::pair<Value, Value>, 2> visible_;
   Vars top_, total_;
 };
 
-/// 1 / total, or 0 for a row that saw no key.
-Value normaliser(Builder& k, const Value& total);
+/// What the sums of a row of the result are multiplied by: 1 / total, with the sink of its head among the weights. It
+/// is 0 for a row that saw no key.
+Value normaliser(Frame& k, const AttentionShape& a, const Value& row, const Value& exponent, const Value& total);
 
 }  // namespace kgen

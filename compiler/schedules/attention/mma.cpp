@@ -8,7 +8,8 @@ MmaAttention::MmaAttention(Frame& k, const AttentionShape& a, const Tiles& t)
     : k_(k),
       a_(a),
       t_(t),
-      layout_{t.keys, std::max(a.size * 2, kPanel)},
+      keys_(a.layout(kK, t.keys)),
+      values_(a.layout(kV, t.keys)),
       run_(t.keys / t.warps),
       base_(k.shared(int64_t{t.stages} * stage_bytes(a, t.keys))),
       presence_(k.shared(int64_t{t.stages} * t.warps * 4)) {
@@ -23,7 +24,7 @@ void MmaAttention::prefetch(const QueryTile& tile, const Value& part, const Valu
       if (!k_.facts().dense_storage(cache)) continue;
       k_.when(run.row != QueryTile::kNoRow, [&] {
         const Value row = k_.address(cache, {run.row, Value::u32(0)}, 1).value;
-        k_.loop(k_.lane() / run_ * kPanel, bytes_of(k_.node(cache).type, a_.size), kWarpSize / run_ * kPanel,
+        k_.loop(k_.lane() / run_ * kPanel, bytes_of(k_.node(cache).type, a_.size_of(which)), kWarpSize / run_ * kPanel,
                 [&](const Value& byte) { k_.run("prefetch", {row + byte}); });
       });
     }
@@ -34,7 +35,7 @@ void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value&
   const QueryTile::Run run = tile.locate(first + k_.warp() * run_, run_, tile.end);
   k_.when(first < tile.end, [&] {
     for (const auto which : {kK, kV})
-      tile.fetch(a_.operand(which), run, run_, stage_at(stage) + (which - kK) * layout_.bytes(), layout_,
+      tile.fetch(which, run, run_, stage_at(stage) + (which - kK) * keys_.bytes(), a_.layout(which, t_.keys),
                  k_.warp() * run_, true);
     if (!a_.has(kPages)) return;
     const Value present = k_.op("vote.ballot", {run.row != QueryTile::kNoRow});
@@ -51,7 +52,7 @@ void MmaAttention::step(Softmax& softmax, const Value& first, const Value& stage
   for (int i = 0; i < a_.size / 16; i++) {
     for (int key = 0; key < keys; key += 16) {
       const Values b = load_matrices(
-          k_, stage_at(stage) + layout_.at(own + key + k_.lane() / 16 * 8 + k_.lane() % 8, k_.lane() / 8 % 2 + 2 * i));
+          k_, stage_at(stage) + keys_.at(own + key + k_.lane() / 16 * 8 + k_.lane() % 8, k_.lane() / 8 % 2 + 2 * i));
       for (int j = 0; j < 2; j++)
         multiply_add(k_, a_.type, softmax.query(i), part(b, 2 * j, 2), scores, key / 2 + 4 * j);
     }
@@ -62,9 +63,9 @@ void MmaAttention::step(Softmax& softmax, const Value& first, const Value& stage
   Softmax::fade(sums, softmax.weigh(scores, first + own, presence));
   const Values weights = softmax.fragments(scores);
   for (int key = 0; key < keys; key += 16) {
-    for (int i = 0; i < a_.size / 16; i++) {
+    for (int i = 0; i < a_.value_size / 16; i++) {
       const Values b = load_matrices(
-          k_, stage_at(stage) + layout_.bytes() + layout_.at(own + key + k_.lane() % 16, k_.lane() / 16 + 2 * i), true);
+          k_, stage_at(stage) + keys_.bytes() + values_.at(own + key + k_.lane() % 16, k_.lane() / 16 + 2 * i), true);
       for (int j = 0; j < 2; j++)
         multiply_add(k_, a_.type, part(weights, key / 4, 4), part(b, 2 * j, 2), sums, 8 * i + 4 * j);
     }
@@ -77,7 +78,7 @@ void MmaAttention::attend(const QueryTile& tile, const Value& part, const Value&
   const Value stride = parts * t_.keys;
   k_.sure_loop(0, t_.stages - 1, 1, [&](const Value& stage) { fetch(tile, start + stage * stride, stage); });
   Softmax softmax(k_, a_, tile, t_.split ? Value::u32(0) : k_.warp() * 16);
-  Vars sums = k_.variables(a_.size / 2, Value::f32(0));
+  Vars sums = k_.variables(a_.value_size / 2, Value::f32(0));
   Var stage = k_.variable(Value::u32(0));
   k_.loop(start, tile.end, stride, [&](const Value& first) {
     // A warp that shares no keys can start the next copy before it waits.
@@ -94,8 +95,11 @@ void MmaAttention::attend(const QueryTile& tile, const Value& part, const Value&
   finish(softmax, sums);
 }
 
-void attention_mma(const Case& c, const AttentionShape& a) {
-  MmaAttention::Tiles t{.warps = 4, .keys = c.choose("attention.keys", 64) >= 64 && a.size <= 128 ? 64 : 32};
+namespace {
+
+void build(const Case& c, const AttentionShape& a) {
+  MmaAttention::Tiles t{
+      .warps = 4, .keys = c.choose("attention.keys", 64) >= 64 && std::max(a.size, a.value_size) <= 128 ? 64 : 32};
   while (2 * MmaAttention::stage_bytes(a, t.keys) >= c.shared_limit()) t.keys /= 2;
   t.warps = std::min(t.warps, t.keys / 8);
   t.stages =
@@ -111,5 +115,9 @@ void attention_mma(const Case& c, const AttentionShape& a) {
   });
   k.launch(a.items(t.rows()));
 }
+
+}  // namespace
+
+Offer attention_mma(const Case& c, const Step& step) { return offer_attention(c, step, build); }
 
 }  // namespace kgen

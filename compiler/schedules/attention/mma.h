@@ -22,7 +22,7 @@ class MmaAttention {
 
   /// Bytes of one stage.
   static int stage_bytes(const AttentionShape& a, int keys) {
-    return 2 * TileLayout{keys, std::max(a.size * 2, kPanel)}.bytes();
+    return a.layout(AttentionOperand::kK, keys).bytes() + a.layout(AttentionOperand::kV, keys).bytes();
   }
   /// The stages' memory, which is free after `attend` and a barrier.
   int scratch() const { return base_; }
@@ -35,14 +35,14 @@ class MmaAttention {
 
  private:
   Value first_key(const QueryTile& tile, const Value& part) const { return (tile.begin / t_.keys + part) * t_.keys; }
-  Value stage_at(const Value& stage) const { return stage * (2 * layout_.bytes()) + base_; }
+  Value stage_at(const Value& stage) const { return stage * stage_bytes(a_, t_.keys) + base_; }
   void fetch(const QueryTile& tile, const Value& first, const Value& stage);
   void step(Softmax& softmax, const Value& first, const Value& stage, Vars& sums);
 
   Frame& k_;
   const AttentionShape& a_;
   Tiles t_;
-  TileLayout layout_;
+  TileLayout keys_, values_;
   int run_;  ///< Keys that a warp brings.
   int base_, presence_;
 };

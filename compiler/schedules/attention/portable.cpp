@@ -45,16 +45,27 @@ class Attention {
  private:
   Value zero() const { return Value::of(type_, 0); }
 
-  Value score(const Value& row, const Value& key_row) {
-    const int width = k_.facts().vector(size_, 8);
+  Value element_of(AttentionOperand::Index operand, const Value& row, const Value& position) {
+    const Shape scores = scores_shape(k_.facts().kernel(), op_);
+    return k_.read_broadcast(scores, op_.operands[operand], {score_row(k_, op_, row), position}, 1)[0];
+  }
+
+  Value score(const Value& row, const Value& key_row, const Value& position) {
+    const Dim& size = k_.node(op_.operands[kK]).shape.back();
+    const int width = k_.facts().vector(size, 8);
     Var sum = k_.variable(zero());
-    k_.loop(0, k_.dim(size_), width, [&](const Value& column) {
+    k_.loop(0, k_.dim(size), width, [&](const Value& column) {
       const Values q = k_.read(op_.operands[kQ], {row, column}, width, type_);
       const Values key = k_.read(op_.operands[kK], {key_row, column}, width, type_);
       for (int i = 0; i < width; i++) sum = fma(q[i], key[i], sum);
     });
-    return sum * (op_.operands[kScale] == kAbsent ? inverse_root(k_, k_.dim(size_).to(type_))
-                                                  : k_.setting(op_.operands[kScale], type_, 0));
+    Value result = sum * (op_.has_operand(kScale) ? k_.setting(op_.operands[kScale], type_, 0)
+                                                  : inverse_root(k_, max(k_.dim(size), 1).to(type_)));
+    if (op_.has_operand(kSoftcap)) {
+      const Value cap = k_.setting(op_.operands[kSoftcap], type_, 0);
+      result = cap * hyperbolic_tangent(k_, result / cap);
+    }
+    return op_.has_operand(kBias) ? result + element_of(kBias, row, position).to(type_) : result;
   }
 
   void for_each_vector(const Value& first, const std::function<void(int, const Value&)>& body) {
@@ -77,10 +88,11 @@ class Attention {
     k_.loop(keys.begin, keys.end, kWarpSize, [&](const Value& first_key) {
       const Value position = first_key + k_.lane();
       const Sequences::Slot slot = sequences.slot_of(keys.sequence, min(position, keys.end - 1));
-      const Value seen = (position < keys.end) & slot.valid;
+      Value seen = (position < keys.end) & slot.valid;
+      if (op_.has_operand(kMask)) seen = seen & (element_of(kMask, row, min(position, keys.end - 1)) != 0);
       const Value key_row = slot.row * groups + group;
       const Value logit =
-          k_.guarded(seen, Value::of(type_, -HUGE_VAL), 1, [&] { return Values{score(row, key_row)}; })[0];
+          k_.guarded(seen, Value::of(type_, -HUGE_VAL), 1, [&] { return Values{score(row, key_row, position)}; })[0];
 
       const Value new_top = max(top, across_lanes(k_, logit, [](const Value& a, const Value& b) { return max(a, b); }));
       const Value shift = select(new_top == -HUGE_VAL, 0, new_top);
@@ -105,9 +117,12 @@ class Attention {
     });
 
     const Value sum = across_lanes(k_, total, add);
+    const Value all = op_.has_operand(kSinks)
+                          ? sum + exponential(k_, k_.read_flat(op_.operands[kSinks], row % heads).to(type_) - top)
+                          : sum;
     for_each_vector(first_column, [&](int first, const Value& column) {
       Values result(width_);
-      for (int i = 0; i < width_; i++) result[i] = select(sum == 0, 0, out[first + i] / sum);
+      for (int i = 0; i < width_; i++) result[i] = select(sum == 0, 0, out[first + i] / all);
       k_.finish(group_, {row, column}, {result});
     });
   }
@@ -123,9 +138,12 @@ class Attention {
 
 }  // namespace
 
-void attention_portable(const Case& c, const Group& group) {
-  for (const Case& variant : c.by_alignment({c.kernel()[group.anchors[0]].shape.back()}))
-    Attention(variant, group).build();
+Offer attention_portable(const Case& /*c*/, const Step& step) {
+  return Offer::take([group = step[0]](const Case& c) {
+    const NodeId op = group.anchors[0];
+    for (const Case& variant : c.by_alignment({c.kernel()[op].shape.back(), c.kernel().operand(op, kK).shape.back()}))
+      Attention(variant, group).build();
+  });
 }
 
 }  // namespace kgen

@@ -8,8 +8,16 @@ std::pair<Value, Value> visible_keys(const Node& attention, const Value& own_end
                                      const Value& window) {
   const bool windowed = attention.operands[kWindow] != kAbsent;
   const Value begin = windowed ? max(own_end - window, 0) : Value::of(own_end.type(), 0);
-  if (attention.chosen()) return {begin, max(own_end, 0)};
+  if (attention.flag("causal")) return {begin, max(own_end, 0)};
   return {begin, windowed ? min(max(own_end + max(window - 1, 0), 0), length) : length};
+}
+
+Value score_row(Frame& k, const Node& attention, const Value& row) {
+  const Shape scores = scores_shape(k.facts().kernel(), attention);
+  const Value heads = k.dim(scores[1]);
+  const Value queries = k.dim(scores[2]);
+  const Value query = row / heads;
+  return (query / queries * heads + row % heads) * queries + query % queries;
 }
 
 Sequences::Sequences(Frame& k, const Node& attention)

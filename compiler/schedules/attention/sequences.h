@@ -10,6 +10,9 @@ namespace kgen {
 std::pair<Value, Value> visible_keys(const Node& attention, const Value& own_end, const Value& length,
                                      const Value& window);
 
+/// From a row of the result to that of the [B, H, S, T] which a bias and a mask broadcast to.
+Value score_row(Frame& k, const Node& attention, const Value& row);
+
 class Sequences {
  public:
   Sequences(Frame& k, const Node& attention);

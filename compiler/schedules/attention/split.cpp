@@ -42,7 +42,7 @@ Share load_share(Builder& k, Space space, const Value& statistics, const Value& 
 }
 
 /// In the workspace, a share of a whole row is its sums and then one sector for its exponent and total.
-int share_bytes(const AttentionShape& a) { return a.size * 4 + 32; }
+int share_bytes(const AttentionShape& a) { return a.value_size * 4 + 32; }
 
 class SplitAttention {
  public:
@@ -54,7 +54,7 @@ class SplitAttention {
         attention_(k_, a, t),
         parts_(std::move(parts)),
         shares_(std::move(shares)),
-        quads_(a.size / 4),
+        quads_(a.value_size / 4),
         statistics_(k_.shared(int64_t{t.warps} * kRows * 8)) {
     if (!shares_) k_.function().cluster = kMaxCluster, inbox_ = k_.shared(int64_t{kRows} * quads_ * 32);
   }
@@ -83,7 +83,7 @@ class SplitAttention {
  private:
   Value statistics_at(const Value& warp, const Value& row) const { return (warp * kRows + row) * 8 + statistics_; }
   Value sums_at(const Value& warp, const Value& row) const {
-    return (warp * kRows + row) * (a_.size * 4 + kUnit) + attention_.scratch();
+    return (warp * kRows + row) * (a_.value_size * 4 + kUnit) + attention_.scratch();
   }
 
   void leave(const QueryTile& tile, Softmax& softmax, const Vars& sums) {
@@ -93,7 +93,7 @@ class SplitAttention {
       const Values statistics = {softmax.exponent(half), softmax.total(half)};
       k_.when(row < tile.live_rows, [&] {
         k_.when(quarter(k_) == 0, [&] { k_.store(Space::kShared, statistics_at(k_.warp(), row), statistics); });
-        for (int i = 0; i < a_.size / 8; i++)
+        for (int i = 0; i < a_.value_size / 8; i++)
           k_.store(Space::kShared, sums_at(k_.warp(), row) + quarter(k_) * 8 + i * 32,
                    part(read_all(sums), 4 * i + 2 * half, 2));
       });
@@ -102,7 +102,7 @@ class SplitAttention {
   }
 
   void finish(const QueryTile& tile, const Value& item, Share share) {
-    const Value factor = normaliser(k_, share.total);
+    const Value factor = normaliser(k_, a_, tile.tensor_row(item / quads_), share.exponent, share.total);
     for (Value& sum : share.sums) sum = sum * factor;
     k_.finish(a_.group, {tile.tensor_row(item / quads_), item % quads_ * 4}, {share.sums});
   }
@@ -127,7 +127,7 @@ class SplitAttention {
                            (tile.tensor_row(item / quads_) * k_.narrow(parts_) + part) * share_bytes(a_);
           k_.store(Space::kGlobal, to + item % quads_ * 16, share.sums);
           k_.when(item % quads_ == 0,
-                  [&] { k_.store(Space::kGlobal, to + a_.size * 4, {share.exponent, share.total}); });
+                  [&] { k_.store(Space::kGlobal, to + a_.value_size * 4, {share.exponent, share.total}); });
         });
   }
 
@@ -161,29 +161,27 @@ class SplitAttention {
 void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, const Expr& shares) {
   constexpr int kWarps = 8;
   Frame k(c, "attention_merge", kWarps * kWarpSize);
-  const Expr items = Expr(rows_of(a.op.shape)) * (a.size / 8);
+  const Expr items = Expr(rows_of(a.op.shape)) * (a.value_size / 8);
   k.release_next();
   k.await_previous();
   const Value item = k.block() * kWarps + k.warp();
   k.when(item < k.narrow(items), [&] {
-    const Index at{item / (a.size / 8), item % (a.size / 8) * 8};
+    const Index at{item / (a.value_size / 8), item % (a.value_size / 8) * 8};
     const Value from =
         k.pointer(shares).value + (at.row * k.narrow(parts) + min(k.lane(), k.narrow(parts) - 1)) * share_bytes(a);
-    Share share = load_share(k, Space::kGlobal, from + a.size * 4, from + at.column * 4);
+    Share share = load_share(k, Space::kGlobal, from + a.value_size * 4, from + at.column * 4);
     extend(share.sums, k.load(Space::kGlobal, Type::kF32, from + at.column * 4 + 16, 4));
     const Value top = across_lanes(k, share.exponent, [](const Value& x, const Value& y) { return max(x, y); });
     const Value weight = select(k.lane() < k.narrow(parts), weight_of(k, share.exponent, top), 0);
     for (Value& sum : share.sums) sum = sum * weight;
     const Value result =
-        sum_each_across_warp(k, share.sums) * normaliser(k, across_lanes(k, share.total * weight, add));
+        sum_each_across_warp(k, share.sums) * normaliser(k, a, at.row, top, across_lanes(k, share.total * weight, add));
     k.when(k.lane() % 4 == 0, [&] { k.finish(a.group, {at.row, at.column + k.lane() / 4}, {{result}}); });
   });
   k.launch(ceil_div(items, kWarps));
 }
 
-}  // namespace
-
-void attention_split(const Case& c, const AttentionShape& a) {
+void build(const Case& c, const AttentionShape& a) {
   // Half an SM's shared memory lets the launches before and after this one overlap with it.
   const int room = std::min(c.shared_limit(), (c.target().shared_kib_per_sm / 2 - 1) << 10) - 1024;
   const bool clusters = c.has(Feature::kBulkCopy) && c.lowering().target.kind != Target::kPlain;
@@ -200,7 +198,7 @@ void attention_split(const Case& c, const AttentionShape& a) {
                                           at_most(a.items(kRows) * kMaxCluster, blocks))
                                    : 0;
   if (const Case near = c.where(in_cluster); near.possible())
-    SplitAttention(near, a, tiles_in(room - kRows * a.size * 8), kMaxCluster, std::nullopt).build();
+    SplitAttention(near, a, tiles_in(room - kRows * a.value_size * 8), kMaxCluster, std::nullopt).build();
 
   const Case rest = c.where(negation(in_cluster));
   const MmaAttention::Tiles t = tiles_in(room);
@@ -213,5 +211,9 @@ void attention_split(const Case& c, const AttentionShape& a) {
     merge_parts(several, a, parts, shares.address);
   workspace.release(shares);
 }
+
+}  // namespace
+
+Offer attention_split(const Case& c, const Step& step) { return offer_attention(c, step, build); }
 
 }  // namespace kgen

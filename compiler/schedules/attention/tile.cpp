@@ -73,9 +73,10 @@ bool QueryTile::copies(Frame& k, const AttentionShape& a, NodeId operand) {
          k.node(operand).type == a.type && k.address(operand, {k.thread(), k.thread() * 8}, 8).alignment == kUnit;
 }
 
-void QueryTile::fetch(NodeId operand, const Run& run, int count, const Value& tile, const TileLayout& layout,
-                      const Value& first_row, bool unrolled) const {
-  const int units = a_.size / 8;
+void QueryTile::fetch(AttentionOperand::Index cache, const Run& run, int count, const Value& tile,
+                      const TileLayout& layout, const Value& first_row, bool unrolled) const {
+  const NodeId operand = a_.operand(cache);
+  const int units = a_.size_of(cache) / 8;
   const bool asynchronous = copies(k_, a_, operand);
   const auto bring = [&](const Value& first) {
     const Value item = first + k_.lane();

@@ -13,28 +13,34 @@ constexpr int kConsumers = 2;
 constexpr int kRows = 64 * kConsumers;
 constexpr int kProducerWarps = 4;
 
+bool has_large_heads(const AttentionShape& a) { return std::max(a.size, a.value_size) > 128; }
+
+/// Whether the queries stay in registers. A bias or a mask needs those for itself.
+bool keeps_queries(const Case& c, const AttentionShape& a) {
+  const bool crowded = a.size > 64 && (a.has(kBias) || a.has(kMask));
+  return !has_large_heads(a) && c.choose("attention.registers", crowded ? 0 : 1) == 1;
+}
+
 class WgmmaAttention {
  public:
   WgmmaAttention(const Case& c, const AttentionShape& a)
       : k_(c, "attention_wgmma", (kConsumers + 1) * kWarpgroup),
         a_(a),
-        keys_(std::clamp(c.choose("attention.keys", 128) / 32, 1, a.size > 128 ? 2 : 4) * 32),
-        query_layout_{a.size > 128 || c.choose("attention.registers", 1) == 0 ? kRows : 0,
-                      std::max(a.size * 2, kPanel)},
+        keys_(std::clamp(c.choose("attention.keys", 128) / 32, 1, has_large_heads(a) ? 2 : 4) * 32),
+        query_layout_(a.layout(kQ, keeps_queries(c, a) ? 0 : kRows)),
         run_(keys_ / kProducerWarps),
         box_(a.has(kPages) ? c.vector(a.page, power_of_two_in(run_, kWarpSize)) : run_),
-        layout_{keys_, std::max(a.size * 2, kPanel)},
-        stages_(std::min(c.choose("attention.stages", 2),
-                         (c.shared_limit() - query_layout_.bytes() - 3072) / (2 * layout_.bytes()))),
+        stages_(std::min(c.choose("attention.stages", 2), (c.shared_limit() - query_layout_.bytes() - 3072) /
+                                                              (layout(kK).bytes() + layout(kV).bytes()))),
         turns_(c.choose("attention.turns", 0) == 1),
         queries_(k_.shared(query_layout_.bytes())),
-        key_ring_(k_, plan()),
-        value_ring_(k_, plan()),
+        key_ring_(k_, plan(kK)),
+        value_ring_(k_, plan(kV)),
         presence_(k_.shared(int64_t{stages_} * kUnit)) {}
 
   void build() {
     k_.function().resident_blocks = 1;
-    for (const auto which : {kK, kV}) maps_[which - kK] = map_of(a_.operand(which));
+    for (const auto which : {kK, kV}) maps_[which - kK] = map_of(which);
     const bool copies = QueryTile::copies(k_, a_, a_.operand(kK)) && QueryTile::copies(k_, a_, a_.operand(kV));
     k_.release_next();
     k_.await_previous();
@@ -51,16 +57,24 @@ class WgmmaAttention {
   }
 
  private:
-  Ring::Plan plan() const { return {stages_, layout_.bytes(), stages_, kProducerWarps, kConsumers * 4}; }
+  TileLayout layout(AttentionOperand::Index cache) const { return a_.layout(cache, keys_); }
+  Ring::Plan plan(AttentionOperand::Index cache) const {
+    return {.stages = stages_,
+            .stage_bytes = layout(cache).bytes(),
+            .in_flight = stages_,
+            .copiers = kProducerWarps,
+            .consumer_warps = kConsumers * 4};
+  }
 
-  std::optional<Value> map_of(NodeId operand) {
-    const Storage* storage = k_.facts().dense_storage(operand);
+  std::optional<Value> map_of(AttentionOperand::Index cache) {
+    const NodeId operand = a_.operand(cache);
+    const std::optional<Storage> storage = k_.facts().dense_storage(operand);
     if (!storage || k_.node(operand).type != a_.type || box_ < 8) return std::nullopt;
-    const Expr head = a_.size * 2;
+    const Expr head = a_.size_of(cache) * 2;
     return k_.tensor_map(storage->address, storage->is_const(),
                          {.element = TensorMap::kB16,
                           .swizzled = true,
-                          .axes = {{a_.size, 0, kPanel / 2},
+                          .axes = {{a_.size_of(cache), 0, kPanel / 2},
                                    {a_.groups, head, 1},
                                    {a_.page, head * a_.groups, box_},
                                    {k_.node(operand).shape[0], head * a_.groups * a_.page, 1}}});
@@ -80,7 +94,7 @@ class WgmmaAttention {
 
   /// A tile that sees no key still takes one step, in which all is masked.
   Value first_key(const QueryTile& tile) const { return tile.begin / keys_ * keys_; }
-  Value presence_of(const Value& stage) const { return stage / layout_.bytes() % stages_ * kUnit + presence_; }
+  Value presence_of(const Value& stage) const { return stage / layout(kK).bytes() % stages_ * kUnit + presence_; }
 
   void produce(const QueryTile& tile, const Value& warp) {
     if (k_.facts().dense_storage(a_.operand(kQ)) && !is_block(k_.node(a_.operand(kQ)).type)) {
@@ -99,9 +113,9 @@ class WgmmaAttention {
         if (which == kK && a_.has(kPages))
           k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, presence_of(stage.data) + warp * 4, {present}); });
         k_.when(
-            maps_[which - kK] ? whole : Value(false), [&] { copy_tiles(*maps_[which - kK], tile, run, stage, warp); },
+            maps_[which - kK] ? whole : Value(false), [&] { copy_tiles(which, tile, run, stage, warp); },
             [&] {
-              tile.fetch(a_.operand(which), run, run_, stage.data, layout_, warp * run_, false);
+              tile.fetch(which, run, run_, stage.data, layout(which), warp * run_, false);
               k_.run("copy.commit"), k_.run("copy.wait", {0}), k_.run("fence.async"), k_.run("barrier.warp");
               k_.when(k_.lane() == 0, [&] { k_.run("mbarrier.arrive", {stage.barrier}); });
             });
@@ -109,11 +123,13 @@ class WgmmaAttention {
     });
   }
 
-  void copy_tiles(const Value& map, const QueryTile& tile, const QueryTile::Run& run, const Ring::Stage& stage,
-                  const Value& warp) {
-    k_.when(k_.lane() == 0, [&] { k_.run("mbarrier.expect", {stage.barrier, run_ * layout_.panels() * kPanel}); });
+  void copy_tiles(AttentionOperand::Index cache, const QueryTile& tile, const QueryTile::Run& run,
+                  const Ring::Stage& stage, const Value& warp) {
+    const Value map = maps_[cache - kK].value();
+    k_.when(k_.lane() == 0,
+            [&] { k_.run("mbarrier.expect", {stage.barrier, run_ * layout(cache).panels() * kPanel}); });
     k_.when((k_.lane() % box_ == 0) & (k_.lane() < run_), [&] {
-      for (int panel = 0; panel < layout_.panels(); panel++)
+      for (int panel = 0; panel < layout(cache).panels(); panel++)
         k_.run("copy.tile", {stage.data + (warp * run_ + k_.lane() + panel * keys_) * kPanel, map, panel * kPanel / 2,
                              tile.group, run.position, run.page, stage.barrier});
     });
@@ -186,7 +202,7 @@ class WgmmaAttention {
     Vars& current = scores.settle();
     softmax.weigh(current, first_key(tile), first_presence);
     keep_weights(current);
-    Accumulator sums(k_, a_.type, a_.size);
+    Accumulator sums(k_, a_.type, a_.value_size);
     k_.loop(first_key(tile) + keys_, tile.end, keys_, [&](const Value& first) {
       await_turn(warp);
       const Softmax::Presence presence = start_scores(scores, queries);
@@ -214,7 +230,6 @@ class WgmmaAttention {
   TileLayout query_layout_;  ///< Empty if the queries stay in registers.
   int run_;                  ///< Keys that one producer warp brings,
   int box_;                  ///< and one tile copy.
-  TileLayout layout_;
   int stages_;
   bool turns_;
   int queries_;
@@ -225,6 +240,9 @@ class WgmmaAttention {
 
 }  // namespace
 
-void attention_wgmma(const Case& c, const AttentionShape& a) { WgmmaAttention(c, a).build(); }
+Offer attention_wgmma(const Case& c, const Step& step) {
+  if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
+  return offer_attention(c, step, [](const Case& calls, const AttentionShape& a) { WgmmaAttention(calls, a).build(); });
+}
 
 }  // namespace kgen

@@ -1,4 +1,6 @@
 // Values that are computed element by element: each thread writes one vector, or each warp one block.
+#include "compiler/schedules/elementwise/elementwise.h"
+
 #include "compiler/quant/block_writer.h"
 #include "compiler/schedules/schedules.h"
 
@@ -27,7 +29,10 @@ Part for_each_item(Frame& k, const Expr& items, int64_t bound, int lanes, const 
 void launch_parts(Frame& k, const std::vector<Part>& parts) {
   Expr blocks = 0;
   int64_t bound = 0;
-  for (const Part& part : parts) blocks = blocks + part.blocks, bound += std::min(part.bound, kMaxElements);
+  for (const Part& part : parts) {
+    blocks = blocks + part.blocks;
+    bound += std::min(part.bound, kMaxElements);
+  }
   k.release_next();
   k.await_previous();
   k.launch(k.for_each_block(blocks, bound, [&](Value block) {
@@ -50,23 +55,30 @@ void write_block(Frame& k, BlockWriter& writer, NodeId to, const Index& to_at, N
   }
 }
 
-Part cast_to_blocks(Frame& k, NodeId root) {
-  const Node& cast = k.node(root);
-  const Dim count = product(cast.shape);
-  const int size = info(cast.type).block;
-  return for_each_item(k, Expr(count) / size, k.facts().bound(count), kWarpSize, [=, &k, &cast](const Value& item) {
-    BlockWriter writer(k, cast.type);
-    const Index at = k.index_of(cast.shape, item * size);
-    write_block(k, writer, root, at, cast.operands[0], at);
+Part write_blocks(Frame& k, NodeId to, NodeId from) {
+  const Node& target = k.node(to);
+  const Dim count = product(target.shape);
+  const int size = info(target.type).block;
+  return for_each_item(k, Expr(count) / size, k.facts().bound(count), kWarpSize, [=, &k, &target](const Value& item) {
+    BlockWriter writer(k, target.type);
+    const Index at = k.index_of(target.shape, item * size);
+    write_block(k, writer, to, at, from, at);
   });
 }
 
 Part compute_elements(Frame& k, NodeId root) {
   const Case& c = k.facts();
-  const Shape& shape = k.node(root).shape;
-  const int width = c.vector(columns_of(shape), natural_vector(c, {root, {}}));
-  return for_each_item(k, Expr(product(shape)) / width, c.bound(product(shape)), 1,
-                       [=, &k](const Value& item) { k.finish(root, k.index_of(shape, item * width), width); });
+  const Node& node = k.node(root);
+  const Dim count = product(node.shape);
+  const int width = c.vector(columns_of(node.shape), natural_vector(c, {.root = root}));
+  return for_each_item(k, Expr(count) / width, c.bound(count), 1, [=, &k, &node](const Value& item) {
+    const Index at = k.index_of(node.shape, item * width);
+    if (node.is(ops::kAssign)) {
+      k.write(node.operands[0], at, k.read_broadcast(node.shape, node.operands[1], at, width));
+    } else {
+      k.finish(root, at, width);
+    }
+  });
 }
 
 Shape row_of(const Frame& k, const Node& store) {
@@ -106,7 +118,11 @@ void store_row(Frame& k, NodeId id, const Value& token) {
 
 Part part_for(Frame& k, NodeId root) {
   const Node& node = k.node(root);
-  if (node.op != Op::kStore) return is_block(node.type) ? cast_to_blocks(k, root) : compute_elements(k, root);
+  if (!node.is(ops::kStore)) {
+    if (!is_block(node.type)) return compute_elements(k, root);
+    return node.is(ops::kAssign) ? write_blocks(k, node.operands[0], node.operands[1])
+                                 : write_blocks(k, root, node.operands[0]);
+  }
   const Dim tokens = product(k.node(node.operands[2]).shape);
   return {tokens, k.facts().bound(tokens), [root, &k](const Value& token) { store_row(k, root, token); }};
 }
@@ -133,34 +149,35 @@ Value is_in_cache(Frame& k, const Node& store, const Value& slot) {
   return slot < k.dim(product(std::span(whole).first(whole.size() - row_of(k, store).size())));
 }
 
-void schedule_elementwise(const Case& c, const Step& step) {
-  if (step.empty()) return;
-  std::vector<Dim> columns;
-  bool stores = false;
-  for (const Group& group : step) {
-    columns.push_back(columns_of(c.kernel()[group.root].shape));
-    stores |= c.kernel()[group.root].op == Op::kStore;
-  }
-  for (const Case& variant : c.by_alignment(columns)) {
-    Frame k(variant, stores ? "store" : "elementwise", stores ? kThreads / 2 : kThreads);
-    k.prefetch_constants(stores ? step : Step());
-    std::vector<Part> parts;
-    for (const Group& group : step) parts.push_back(part_for(k, group.root));
-    launch_parts(k, parts);
-  }
+Offer elementwise(const Case& /*c*/, const Step& step) {
+  return Offer::take([step](const Case& c) {
+    std::vector<Dim> columns;
+    bool stores = false;
+    for (const Group& group : step) {
+      columns.push_back(columns_of(c.kernel()[group.root].shape));
+      stores |= c.kernel()[group.root].is(ops::kStore);
+    }
+    for (const Case& variant : c.by_alignment(columns)) {
+      Frame k(variant, stores ? "store" : "elementwise", stores ? kThreads / 2 : kThreads);
+      k.prefetch_constants(stores ? step : Step());
+      std::vector<Part> parts;
+      for (const Group& group : step) parts.push_back(part_for(k, group.root));
+      launch_parts(k, parts);
+    }
+  });
 }
 
-void schedule_copy(const Case& c, const Expr& to, const Expr& from, const Expr& count, int size) {
-  Frame k(c, "copy", kThreads);
+void build_copy(const Case& c, const InputCopy& copy) {
+  const int size = copy.size;
+  const Expr bytes = copy.count * size;
+  c.lowering().output.current = {.schedule = "copy", .bytes = bytes * 2, .workspace_bytes = bytes};
+  Frame k(c.where(copy.when), "copy", kThreads);
   const DType type = size == 8 ? DType::kU64 : size == 4 ? DType::kU32 : size == 2 ? DType::kU16 : DType::kU8;
-  launch_parts(k, {for_each_item(k, count, count.number().value_or(kUnbounded), 1, [&](const Value& item) {
-                 const auto at = [&](const Expr& base) {
-                   return Address{Space::kGlobal,
-                                  k.argument(base, Type::kU64, ThreadParameter::kPointer) + item.to(Type::kU64) * size,
-                                  size};
-                 };
-                 store_elements(k, {}, type, at(to), load_elements(k, type, at(from), 1));
-               })});
+  const auto copy_one = [&](const Value& item) {
+    const auto at = [&](const Expr& base) { return k.pointer(base).plus(item.to(Type::kU64) * size, size); };
+    store_elements(k, {}, type, at(copy.to), load_elements(k, type, at(copy.from), 1));
+  };
+  launch_parts(k, {for_each_item(k, copy.count, copy.count.number().value_or(kUnbounded), 1, copy_one)});
 }
 
 }  // namespace kgen

@@ -50,14 +50,15 @@ std::vector<Boxes> boxes_of(const Case& c, const Products& p) {
 }
 
 struct Tiles {
+  const TokenOrder* order;
   int tokens;
   int slabs;  ///< Of a warpgroup; a group of two matrices has one of each.
   int warpgroups = 2;
 
   int slab_rows() const { return 64 * warpgroups; }
   int slabs_of(const Group& group) const { return group.anchors.size() == 1 ? slabs : 1; }
-  /// Only the tiles of 128 tokens serve more tokens than they hold.
-  Expr across(const Products& p) const { return tokens < 128 ? 1 : ceil_div(Expr(p.tokens), tokens); }
+  /// In a plain product, only the tiles of 128 tokens serve more tokens than they hold.
+  Expr across(const Products& p) const { return tokens < 128 && !p.grouped ? 1 : order->tiles(tokens); }
   Expr count(const Products& p, const Group& group, const Matrix& matrix) const {
     return ceil_div(Expr(matrix.outputs), slab_rows() * slabs_of(group)) * across(p);
   }
@@ -90,8 +91,8 @@ class BlockGemm {
     split_roles(
         k_, warp, t_.warpgroups, is_large(p_, t_) ? 480 / t_.warpgroups : 0,
         [&] {
-          const bool early = std::ranges::all_of(
-              p_.matrices, [&](const Matrix& m) { return k_.facts().dense_storage(m.weight)->is_const(); });
+          const auto is_const = [&](const Matrix& m) { return k_.facts().dense_storage(m.weight).value().is_const(); };
+          const bool early = p_.experts == kAbsent && std::ranges::all_of(p_.matrices, is_const);
           if (!early) k_.await_previous();
           k_.when(warp == t_.warpgroups * 4, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
           if (early) k_.await_previous();
@@ -115,7 +116,8 @@ class BlockGemm {
     size_t group;
     std::vector<Slab> slabs;
     int rows;  ///< Of each matrix.
-    Value token, row, split, first_step, end_step;
+    TokenTile tokens;
+    Value row, split, first_step, end_step;
   };
 
   /// Needs the producers' registers.
@@ -127,16 +129,16 @@ class BlockGemm {
     input_map_ = k_.tensor_map(x.address, x.constant,
                                {.element = TensorMap::kB16,
                                 .swizzled = true,
-                                .axes = {{p_.depth, 0, kPanelDepth}, {p_.tokens, x.pitch, t_.tokens}}});
+                                .axes = {{p_.depth, 0, kPanelDepth}, {operands_.input_rows(), x.pitch, t_.tokens}}});
     p_.for_each_group([&](const Group& group, size_t first) {
       for (size_t m = first; m < first + group.anchors.size(); m++) {
         const Boxes& b = boxes_[m];
-        const Storage& storage = *k_.facts().dense_storage(p_.matrices[m].weight);
+        const Storage storage = k_.facts().dense_storage(p_.matrices[m].weight).value();
         weight_maps_.push_back(
             k_.tensor_map(storage.address, storage.is_const(),
                           {.element = TensorMap::kB32,
                            .axes = {{row_bytes(m) * b.period / 4, 0, b.pitch / 4},
-                                    {Expr(p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
+                                    {Expr(p_.stack_size * p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
                                      t_.slabs_of(group) * t_.slab_rows() / b.period}}}));
       }
     });
@@ -183,11 +185,11 @@ class BlockGemm {
         for (int s = 0; s < t_.slabs_of(group); s++) work.slabs.push_back({m, s, static_cast<int>(offset)});
       k_.when(p_.step.size() == 1 ? Value(true) : tile < k_.narrow(own), [&] {
         const Value across = k_.narrow(t_.across(p_));
-        work.token = tile % across * t_.tokens;
+        work.tokens = operands_.order().tile(k_, t_.tokens, tile % across);
         work.row = tile / across * work.rows;
         work.split = k_.block() % splits;
         std::tie(work.first_step, work.end_step) = results_.steps_of(k_, work.split, steps_);
-        body(work);
+        k_.when(work.tokens.live, [&] { body(work); });
       });
     });
   }
@@ -199,7 +201,7 @@ class BlockGemm {
   int box_bytes(size_t m, const Work& work) const { return work.rows / boxes_[m].period * boxes_[m].pitch; }
 
   void fetch_weights(const Work& work) {
-    const bool once = t_.tokens <= 64 && k_.facts().choose("ring.evict_first", 1) == 1;
+    const bool once = t_.tokens <= 64 && !p_.grouped && k_.facts().choose("ring.evict_first", 1) == 1;
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = weights_->claim();
       k_.when(k_.lane() == 0, [&] {
@@ -207,22 +209,24 @@ class BlockGemm {
         k_.run("mbarrier.expect", {stage.barrier, last.offset + work.rows * boxes_[last.matrix].pitch});
         for (const auto& [m, index, offset] : work.slabs)
           for (int r = 0; index == 0 && r < boxes_[m].period; r++)
-            k_.run(
-                once ? "copy.tile.once" : "copy.tile",
-                {stage.data + (offset + r * box_bytes(m, work)), weight_maps_[m],
-                 start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4), work.row / boxes_[m].period, stage.barrier});
+            k_.run(once ? "copy.tile.once" : "copy.tile",
+                   {stage.data + (offset + r * box_bytes(m, work)), weight_maps_[m],
+                    start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4),
+                    p_.weight_row(k_, p_.matrices[m], work.tokens.pick, work.row).to(Type::kU32) / boxes_[m].period,
+                    stage.barrier});
       });
     });
   }
 
   void fetch_input(const Work& work) {
+    const Value row = operands_.input_row(k_, work.tokens.first);
     k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, kChunk, [&](const Value& column) {
       const Ring::Stage stage = input_->claim();
       k_.when(k_.lane() == 0, [&] {
         k_.run("mbarrier.expect", {stage.barrier, kPanels * t_.tokens * kPanel});
         for (int i = 0; i < kPanels; i++)
-          k_.run("copy.tile", {stage.data + i * t_.tokens * kPanel, input_map_, column + i * kPanelDepth, work.token,
-                               stage.barrier});
+          k_.run("copy.tile",
+                 {stage.data + i * t_.tokens * kPanel, input_map_, column + i * kPanelDepth, row, stage.barrier});
       });
     });
   }
@@ -288,12 +292,12 @@ class BlockGemm {
     for (int i = 0; i < t_.tokens / 4; i++) {
       for (size_t s = 0; s < each; s++) {
         const Value column = work.row + own_row(warp, work.slabs[s]);
-        Piece& piece = pieces.emplace_back(Piece{{work.token + quarter(k_) * 2 + (i / 2 * 8 + i % 2), column}});
+        Piece& piece = pieces.emplace_back(Piece{{work.tokens.first + quarter(k_) * 2 + (i / 2 * 8 + i % 2), column}});
         for (size_t m = s; m < values.size(); m += each)
           piece.sums.push_back({values[m][i / 2 * 4 + i % 2], values[m][i / 2 * 4 + i % 2 + 2]});
       }
     }
-    results_.put(k_, work.group, work.split, pieces);
+    results_.put(k_, work.group, work.tokens, work.split, pieces);
   }
 
   Frame k_;
@@ -311,33 +315,58 @@ class BlockGemm {
 /// Three warpgroups have room for one matrix each.
 bool has_single_products(const Products& p) { return p.matrices.size() == p.step.size(); }
 
+/// The calls for which tiles of 32, of 64 and of 128 tokens are best. Experts are judged by their mean load.
+std::array<Case, 3> by_tokens(const Case& c, const Products& p) {
+  if (p.experts == kAbsent)
+    return {c.between(p.run, 1, 32), c.between(p.run, 33, 64), c.between(p.run, 65, kUnbounded)};
+  const Expr light = at_most(p.tokens, p.stack_size * 24);
+  const Expr heavy = at_most(p.stack_size * 56, p.tokens);
+  return {c.where(light), c.where(negation(either(light, heavy))), c.where(heavy)};
+}
+
+void build(const Case& c, const Products& p) {
+  const Operands operands(c, p);
+  const auto build_with = [&](const Case& variant, const Tiles& t) {
+    if (variant.possible()) BlockGemm(variant, p, operands, t).build();
+  };
+  const auto tiles = [&](int tokens, int slabs = 1, int warpgroups = 2) {
+    return Tiles{.order = &operands.order(), .tokens = tokens, .slabs = slabs, .warpgroups = warpgroups};
+  };
+  const auto [few, some, many] = by_tokens(c, p);
+  build_with(few, tiles(c.bound(p.run) <= 16 && p.experts == kAbsent ? 16 : 32));
+  build_with(some, tiles(64));
+  std::vector<Tiles> sizes = {tiles(128)};
+  std::vector<TileOption> options = {{sizes[0].count(p), 58}};
+  for (const auto& [t, cost] : {std::pair{tiles(128, 1, 3), 80}, {tiles(128, 2), 100}}) {
+    if (!has_single_products(p) && (t.slabs != 2 || t.count(p) == options[0].tiles)) continue;
+    sizes.push_back(t);
+    options.push_back({t.count(p), cost});
+  }
+  const std::vector<Case> cases = by_tile(many, options);
+  for (size_t i = 0; i < sizes.size(); i++) build_with(cases[i], sizes[i]);
+}
+
 }  // namespace
 
-Case gemm_blocks(const Case& c, const Products& p, Operands& operands) {
-  const auto usable = [&](const Matrix& m) { return operands.decodes(m) && c.dense_storage(m.weight); };
-  const auto few = [](const Group& group) { return group.anchors.size() <= 2; };
-  if (info(operands.type()).bytes != 2 || !std::ranges::all_of(p.matrices, usable) || !std::ranges::all_of(p.step, few))
-    return c;
+Offer gemm_blocks(const Case& c, const Step& step) {
+  const Products p(c, step);
+  if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
+  if (!p.linear || !is_block(p.matrices[0].type)) return Offer::decline("it takes linear over block weights");
+  if (std::optional<Offer> declined = decline_tensor_cores(c, p)) return *declined;
+  if (!std::ranges::all_of(p.matrices, [&](const Matrix& m) { return c.dense_storage(m.weight).has_value(); }))
+    return Offer::decline("the weights have gaps",
+                          "pass the weights without `strided`, and take only whole rows of them");
+  if (std::ranges::any_of(step, [](const Group& group) { return group.anchors.size() > 2; }))
+    return Offer::decline("it takes up to two products for one result");
+
   Expr whole_periods = c.bound(p.depth) <= kLongestAxis / 16 ? 1 : at_most(p.depth, kLongestAxis / 16);
   const std::vector<Boxes> boxes = boxes_of(c, p);
   for (size_t m = 0; m < boxes.size(); m++)
     if (c.vector(p.matrices[m].outputs, boxes[m].period) < boxes[m].period)
       whole_periods = both(whole_periods, equal(Expr(p.matrices[m].outputs) % boxes[m].period, 0));
-
-  const Case fits = c.where(whole_periods);
-  const auto build = [&](const Case& variant, const Tiles& t) {
-    if (variant.possible()) BlockGemm(variant, p, operands, t).build();
-  };
-  build(fits.between(p.tokens, 1, 32), {fits.bound(p.tokens) <= 16 ? 16 : 32, 1});
-  build(fits.between(p.tokens, 33, 64), {64, 1});
-  std::vector<Tiles> sizes = {{128, 1}};
-  std::vector<TileOption> options = {{sizes[0].count(p), 58}};
-  for (const auto& [t, cost] : {std::pair{Tiles{128, 1, 3}, 80}, {Tiles{128, 2}, 100}})
-    if (has_single_products(p) || (t.slabs == 2 && t.count(p) != options[0].tiles))
-      sizes.push_back(t), options.push_back({t.count(p), cost});
-  const std::vector<Case> cases = by_tile(fits.between(p.tokens, 65, kUnbounded), options);
-  for (size_t i = 0; i < sizes.size(); i++) build(cases[i], sizes[i]);
-  return c.where(negation(whole_periods));
+  return {.when = whole_periods,
+          .build = [p](const Case& calls) { build(calls, p); },
+          .why_not = "its copies take rows in runs of up to eight, and N is not a whole number of those"};
 }
 
 }  // namespace kgen

@@ -2,6 +2,7 @@
 // step takes 32 columns, of activations as 8-bit values and of weights as signed levels.
 #include "compiler/kernel/math.h"
 #include "compiler/quant/block_reader.h"
+#include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
@@ -41,17 +42,19 @@ class Lines {
 class Dp4aGemm {
  public:
   Dp4aGemm(const Case& c, const Products& p)
-      : k_(c, "gemm_dp4a", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_) {
+      : order_(c, p), k_(c, "gemm_dp4a", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_);
   }
 
   void build() {
     const Case& c = k_.facts();
-    const Expr down = ceil_div(Expr(p_.tokens), kTile);
-    const int64_t bound = saturating_product(ceil_div(c.bound(outputs_), kTile), ceil_div(c.bound(p_.tokens), kTile));
+    const Expr down = order_.tiles(kTile);
+    const int64_t bound = saturating_product(ceil_div(c.bound(outputs_), kTile), order_.most_tiles(kTile));
+    k_.await_previous();
     k_.launch(k_.for_each_block(down * ceil_div(Expr(outputs_), kTile), bound, [&](const Value& block) {
       const Value tiles = k_.count(down, bound);
-      tile((block % tiles).to(k_.dim(p_.tokens).type()) * kTile, (block / tiles).to(k_.dim(outputs_).type()) * kTile);
+      const TokenTile tokens = order_.tile(k_, kTile, block % tiles);
+      k_.when(tokens.live, [&] { tile(tokens, (block / tiles).to(k_.dim(outputs_).type()) * kTile); });
     }));
   }
 
@@ -59,16 +62,16 @@ class Dp4aGemm {
   Value own_row() { return k_.thread() / (kTile / kEach) * kEach; }
   Value own_column() { return k_.thread() % (kTile / kEach) * kEach; }
 
-  void stage(const Value& token, const Value& output, const Value& depth, Var& squares) {
+  void stage(const Value& input_row, const Pick& pick, const Value& output, const Value& depth, Var& statistic) {
     const Value column = depth + k_.thread() % 4 * 8;
-    const Quantised x =
-        quantise(k_, p_.read_input(k_, {min(token + k_.thread() / 4, k_.dim(p_.tokens) - 1), column}, 8, squares), 4);
+    const Quantised x = quantise(k_, p_.read_input(k_, {input_row, column}, 8, statistic), 4);
     Value total = Value::i32(0);
     for (const Value& word : x.words) total = k_.op("dp4a.s8", {0x01010101, word, total});
     input_.put(x.words, x.scale, across_lanes(k_, total, add, 2).to(Type::kF32) * x.scale);
     for (size_t m = 0; m < weights_.size(); m++) {
+      const Value own = min(output + k_.thread() / 4, k_.dim(outputs_) - 1);
       const Address row =
-          k_.address(p_.matrices[m].weight, {min(output + k_.thread() / 4, k_.dim(outputs_) - 1), Value::u32(0)}, 1);
+          k_.address(p_.matrices[m].weight, {p_.weight_row(k_, p_.matrices[m], pick, own), Value::u32(0)}, 1);
       const BlockReader reader(k_, p_.matrices[m].type, row, column, 8);
       const BlockReader::Affine affine = reader.affines(0)[0];
       const BlockFormat& format = reader.format();
@@ -95,27 +98,30 @@ class Dp4aGemm {
     }
   }
 
-  void tile(const Value& token, const Value& output) {
-    Var squares = k_.variable(Value::f32(0));
+  void tile(const TokenTile& tokens, const Value& output) {
+    const Value input_row = order_.input_row(k_, tokens, tokens.first + k_.thread() / 4);
+    Var statistic = k_.variable(Value::f32(0));
     std::vector<Vars> sums;
     for (size_t m = 0; m < weights_.size(); m++) sums.push_back(k_.variables(size_t{kEach} * kEach, Value::f32(0)));
     k_.loop(0, k_.dim(p_.depth), kDepth, [&](const Value& depth) {
-      stage(token, output, depth, squares);
+      stage(input_row, tokens.pick, output, depth, statistic);
       k_.run("barrier");
       for (size_t m = 0; m < weights_.size(); m++) multiply(weights_[m], sums[m]);
       k_.run("barrier");
     });
 
-    const Value factor = p_.norm ? p_.norm_factor(k_, across_lanes(k_, squares, add, 4)) : Value();
+    const Value factor = p_.scales() ? p_.row_factor(k_, input_row, across_lanes(k_, statistic, add, 4)) : Value();
     const int width = k_.facts().vector(outputs_, kEach);
     for (int i = 0; i < kEach; i++) {
       // The threads that staged a token's row are in the same warp as those that own its sums.
-      const Value scale = p_.norm ? k_.shuffle("from", factor, (own_row() + i) * 4 % kWarpSize) : Value();
+      const Value scale = p_.scales() ? k_.shuffle("from", factor, (own_row() + i) * 4 % kWarpSize) : Value();
       for (int j = 0; j < kEach; j += width)
-        p_.finish_run(k_, {token + own_row() + i, output + own_column() + j}, sums, i * kEach + j, width, scale);
+        order_.finish(k_, tokens, {tokens.first + own_row() + i, output + own_column() + j}, sums, i * kEach + j, width,
+                      scale);
     }
   }
 
+  TokenOrder order_;
   Frame k_;
   const Products& p_;
   Dim outputs_;
@@ -125,12 +131,16 @@ class Dp4aGemm {
 
 }  // namespace
 
-bool can_use_dp4a(const Case& c, const Products& p) {
-  return c.has(Feature::kDp4a) && !c.has(Feature::kMma) && p.linear && p.type == Type::kF32 &&
-         std::ranges::all_of(p.matrices,
-                             [&](const Matrix& m) { return is_block(m.type) && m.fast && c.dense_storage(m.weight); });
+Offer gemm_dp4a(const Case& c, const Step& step) {
+  const Products p(c, step);
+  if (!p.linear || p.type != Type::kF32 || !is_block(p.matrices[0].type))
+    return Offer::decline("it takes linear over block weights");
+  if (!p.matrices[0].fast)
+    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
+  if (!std::ranges::all_of(p.matrices, [&](const Matrix& m) { return c.dense_storage(m.weight).has_value(); }))
+    return Offer::decline("the weights have gaps",
+                          "pass the weights without `strided`, and take only whole rows of them");
+  return offer_each_group(step, [](const Case& calls, const Products& one) { Dp4aGemm(calls, one).build(); });
 }
-
-void gemm_dp4a(const Case& c, const Products& p) { Dp4aGemm(c, p).build(); }
 
 }  // namespace kgen

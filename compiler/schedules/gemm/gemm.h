@@ -1,5 +1,4 @@
-// The GEMMs on the tensor cores. Each adds the launches for a case in which no axis is empty or longer than
-// kLongestAxis.
+// The schedules of products with many tokens.
 #pragma once
 
 #include "compiler/schedules/gemm/operands.h"
@@ -8,12 +7,25 @@ namespace kgen {
 
 constexpr int64_t kLongestAxis = 1 << 30;
 
-/// One group, by mma.
-void gemm_mma(const Case& c, const Products& p, Operands& operands);
-/// One group of dense weights, by wgmma.
-void gemm_wgmma(const Case& c, const Products& p, Operands& operands);
-/// A whole step of block weights, by wgmma. Returns the calls that it leaves to the others.
-Case gemm_blocks(const Case& c, const Products& p, Operands& operands);
+/// The calls that the GEMMs can take, and the others. On the tensor cores and in a grouped product, no axis may be
+/// empty or longer than kLongestAxis.
+std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p);
+
+/// Block weights, by wgmma.
+Offer gemm_blocks(const Case& c, const Step& step);
+/// Dense weights, by wgmma.
+Offer gemm_wgmma(const Case& c, const Step& step);
+Offer gemm_mma(const Case& c, const Step& step);
+Offer gemm_dp4a(const Case& c, const Step& step);
+/// On the plain cores, for any type.
+Offer gemm_tiled(const Case& c, const Step& step);
+/// The same in one variant, for calls that are rare.
+Offer gemm_small_tiles(const Case& c, const Step& step);
+
+/// Why the tensor cores cannot take these products, if they cannot.
+std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p);
+/// The operands are prepared once, and `build` gets each group by itself.
+Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&));
 
 /// A size of tile, with the time that one takes, in any unit.
 struct TileOption {

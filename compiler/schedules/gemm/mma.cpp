@@ -30,7 +30,7 @@ class MmaGemm {
         base_(k_.shared(int64_t{stages_} * stage_bytes_)) {}
 
   void build() {
-    const Expr down = ceil_div(Expr(p_.tokens), rows_);
+    const Expr down = operands_.order().tiles(rows_);
     const Expr across = ceil_div(Expr(outputs()), columns_);
     const Expr steps = ceil_div(Expr(p_.depth), depth_);
     if (rows_ < 128) results_.allow_splits(down * across, rows_ * 128, steps / 8, Expr::named(kSmCountName) * 2);
@@ -42,9 +42,12 @@ class MmaGemm {
     const Value in_band = k_.narrow(across) * band;
     const Value top = tile / in_band * band;
     const Value height = min(k_.narrow(down) - top, band);
-    corner_ = {(top + tile % in_band % height) * rows_, tile % in_band / height * columns_};
-    const auto [first, end] = results_.steps_of(k_, k_.block() % splits, steps);
-    results_.put(k_, 0, k_.block() % splits, pieces_of(sum(first, end)));
+    tokens_ = operands_.order().tile(k_, rows_, top + tile % in_band % height);
+    corner_ = {tokens_.first, tile % in_band / height * columns_};
+    k_.when(tokens_.live, [&] {
+      const auto [first, end] = results_.steps_of(k_, k_.block() % splits, steps);
+      results_.put(k_, 0, tokens_, k_.block() % splits, pieces_of(sum(first, end)));
+    });
     k_.launch(down * across * results_.splits());
     results_.reduce();
   }
@@ -62,16 +65,16 @@ class MmaGemm {
   Value warp_row() { return k_.warp() / 4 * (rows_ / 2); }
   Value warp_column() { return k_.warp() % 4 * (columns_ / 4); }
 
-  /// The tile whose first element is at `from`, in a matrix of `rows` × `columns`.
-  void fetch(const PlainMatrix& matrix, const Dim& rows, const Dim& columns, const Index& from, const TileLayout& tile,
-             const Value& to, const Value& wanted, Pending& pending) {
+  /// The tile whose first element is at `from`, with zeros from the row and the column of `end` on.
+  void fetch(const PlainMatrix& matrix, const Index& from, const Index& end, const TileLayout& tile, const Value& to,
+             const Value& wanted, Pending& pending) {
     const int units = tile.row_bytes / kUnit;
     for (int first = 0; first < tile.rows * units; first += kThreads) {
       const Value item = k_.thread() + first;
       const Value own = first + kThreads <= tile.rows * units ? Value(true) : item < tile.rows * units;
       const Value row = from.row + item / units;
       const Value column = from.column + item % units * (kUnit / size_);
-      const Value inside = wanted & own & (row < k_.narrow(rows)) & (column < k_.narrow(columns));
+      const Value inside = wanted & own & (row < end.row) & (column < end.column);
       const Address start = k_.pointer(matrix.address, matrix.constant);
       const Value source =
           start.value +
@@ -92,7 +95,9 @@ class MmaGemm {
     const Value own = columns_ * 2 == kThreads ? Value(true) : k_.thread() < columns_ * 2;
     const Index at{corner_.column + k_.thread() / 2, depth + k_.thread() % 2 * each};
     const Values words = k_.guarded(wanted & own & (at.row < k_.narrow(outputs())), Value::u32(0), 8, [&] {
-      return pack_elements(k_, k_.facts().lowering().features, type_, k_.read(p_.matrices[m].weight, at, each));
+      const Value row = p_.weight_row(k_, p_.matrices[m], tokens_.pick, at.row);
+      return pack_elements(k_, k_.facts().lowering().features, type_,
+                           k_.read(p_.matrices[m].weight, {row, at.column}, each));
     });
     for (int i = 0; i < 2; i++)
       pending.emplace_back(own, to + layout(m).at(k_.thread() / 2, k_.thread() % 2 * 2 + i), part(words, 4 * i, 4));
@@ -101,19 +106,21 @@ class MmaGemm {
   Pending start_stage(const Value& stage, const Value& step, const Value& end) {
     Pending pending;
     const Value depth = step * depth_;
-    fetch(operands_.input(), p_.tokens, p_.depth, {corner_.row, depth}, {rows_, kStepBytes}, stage, step < end,
+    const Value first_row = operands_.input_row(k_, tokens_.first);
+    const Value end_row = p_.grouped ? first_row + (tokens_.end - tokens_.first) : tokens_.end;
+    fetch(operands_.input(), {first_row, depth}, {end_row, k_.narrow(p_.depth)}, {rows_, kStepBytes}, stage, step < end,
           pending);
     for (size_t m = 0; m < p_.matrices.size(); m++) {
-      const Matrix& matrix = p_.matrices[m];
-      if (operands_.decodes(matrix)) {
+      if (operands_.decodes(p_.matrices[m])) {
         decode(m, depth, stage + offset(m), step < end, pending);
-      } else if (transposed(m)) {
-        fetch(operands_.weights(matrix), p_.depth, outputs(), {depth, corner_.column}, layout(m), stage + offset(m),
-              step < end, pending);
-      } else {
-        fetch(operands_.weights(matrix), outputs(), p_.depth, {corner_.column, depth}, layout(m), stage + offset(m),
-              step < end, pending);
+        continue;
       }
+      const Index size = transposed(m) ? Index{k_.narrow(p_.depth), k_.narrow(outputs())}
+                                       : Index{k_.narrow(outputs()), k_.narrow(p_.depth)};
+      const Index from = transposed(m) ? Index{depth, corner_.column} : Index{corner_.column, depth};
+      const Value skipped = tokens_.pick.matrix.to(Type::kU32) * size.row;
+      fetch(operands_.weights(p_.matrices[m]), {skipped + from.row, from.column}, {skipped + size.row, size.column},
+            layout(m), stage + offset(m), step < end, pending);
     }
     if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.commit");
     return pending;
@@ -207,18 +214,24 @@ class MmaGemm {
   int columns_;  ///< Of each matrix.
   int depth_;
   int stage_bytes_, stages_, base_;
+  TokenTile tokens_;
   Index corner_;
 };
 
-}  // namespace
-
-void gemm_mma(const Case& c, const Products& p, Operands& operands) {
+void build(const Case& c, const Products& p, const Operands& operands) {
   const auto tiles = [&](int rows) {
-    return ceil_div(Expr(p.tokens), rows) * ceil_div(Expr(p.matrices[0].outputs) * std::ssize(p.matrices), 128);
+    return operands.order().tiles(rows) * ceil_div(Expr(p.matrices[0].outputs) * std::ssize(p.matrices), 128);
   };
   const std::vector<Case> cases = by_tile(c, {{tiles(32), 40}, {tiles(128), 100}});
   for (size_t i = 0; i < cases.size(); i++)
     if (cases[i].possible()) MmaGemm(cases[i], p, operands, i == 0 ? 32 : 128).build();
+}
+
+}  // namespace
+
+Offer gemm_mma(const Case& c, const Step& step) {
+  const Products p(c, step);
+  return decline_tensor_cores(c, p).value_or(offer_tensor_cores(p, build));
 }
 
 }  // namespace kgen

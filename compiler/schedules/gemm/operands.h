@@ -2,7 +2,7 @@
 // the workspace by a launch of its own, which also runs its prologue.
 #pragma once
 
-#include "compiler/schedules/product.h"
+#include "compiler/schedules/gemm/token_order.h"
 
 namespace kgen {
 
@@ -18,28 +18,38 @@ struct PlainMatrix {
 
 class Operands {
  public:
-  Operands(const Case& c, const Products& p, DType type);
+  /// The products must have a `tensor_core_type`.
+  Operands(const Case& c, const Products& p);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
   ~Operands();
 
   DType type() const { return type_; }
+  const TokenOrder& order() const { return order_; }
+
+  /// With experts it has a row for each token, in their sorted order.
   const PlainMatrix& input() const { return input_; }
-  /// One f32 for each token, by which its sums are still to be multiplied.
+  Dim input_rows() const;
+  /// The row of that matrix for a place in the order. Those of a tile follow one another.
+  Value input_row(Frame& k, const Value& place) const;
+  /// One f32 for each row of it, by which its sums are still to be multiplied.
   const std::optional<Expr>& factors() const { return factors_; }
 
   /// Whether the GEMM decodes these weights itself. If not, it takes `weights`.
-  bool decodes(const Matrix& matrix) const { return linear_ && is_block(matrix.type); }
+  bool decodes(const Matrix& matrix) const { return p_.linear && is_block(matrix.type); }
   const PlainMatrix& weights(const Matrix& matrix) const { return weights_.at(matrix.weight); }
 
  private:
   PlainMatrix plain(NodeId id, bool transposes);
-  PlainMatrix scaled_input(const Products& p);
+  PlainMatrix gathered_input();
+  PlainMatrix scaled_input();
+  Value source_row(Frame& k, const Value& row) const;
   Expr take(const Expr& bytes);
 
   Case case_;
+  const Products& p_;
   DType type_;
-  bool linear_;
+  TokenOrder order_;
   std::vector<Workspace::Slot> slots_;
   std::optional<Expr> factors_;
   PlainMatrix input_;

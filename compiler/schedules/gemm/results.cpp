@@ -1,7 +1,5 @@
 #include "compiler/schedules/gemm/results.h"
 
-#include "compiler/schedules/gemm/gemm.h"
-
 namespace kgen {
 namespace {
 
@@ -12,24 +10,11 @@ constexpr size_t kBatch = 16;
 
 }  // namespace
 
-std::vector<Case> by_tile(const Case& c, const std::vector<TileOption>& options) {
-  const int pinned = std::min(c.choose("gemm.tile", -1), static_cast<int>(options.size()) - 1);
-  const auto time = [&](size_t i) { return ceil_div(options[i].tiles, kTypicalSms) * options[i].cost; };
-  std::vector<Case> cases;
-  for (int i = 0; i < std::ssize(options); i++) {
-    Expr best = pinned < 0 || pinned == i ? 1 : 0;
-    for (int j = 0; pinned < 0 && j < std::ssize(options); j++)
-      if (j != i) best = both(best, at_most(time(i) + (j > i ? 1 : 0), time(j)));
-    cases.push_back(c.where(best));
-  }
-  return cases;
-}
-
 void Results::allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks) {
   const int pinned = case_.choose("gemm.splits", 0);
   const Expr room = pinned > 0 ? blocks * 4 : blocks;
   const Expr most = min(steps, pinned > 0 ? pinned : kMostSplits);
-  if (most.number().value_or(2) <= 1) return;
+  if (p_.grouped || most.number().value_or(2) <= 1) return;
   splits_ = max(min(room / tiles, most), 1);
   Expr row = 0;
   for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);
@@ -55,47 +40,52 @@ Value Results::partial(Frame& k, size_t matrix, const Value& split, const Index&
   return k.pointer(start).value + ((split * k.narrow(p_.tokens) + at.row) * k.narrow(pitch(matrix)) + at.column) * 4;
 }
 
-Value Results::inside(Frame& k, size_t group, const Index& at) const {
-  return (at.row < k.narrow(p_.tokens)) & (at.column < k.narrow(outputs(group)));
+Value Results::inside(Frame& k, size_t group, const TokenTile& tile, const Index& at) const {
+  return (at.row < tile.end) & (at.column < k.narrow(outputs(group)));
 }
 
-Values Results::finished(Frame& k, size_t group, const Piece& piece) const {
+Results::Finished Results::finished(Frame& k, size_t group, const TokenTile& tile, const Piece& piece) const {
   const int count = static_cast<int>(piece.sums[0].size());
   const int width = case_.vector(outputs(group), count);
-  const Value row = min(piece.at.row, k.narrow(p_.tokens) - 1);
-  Values all;
+  const Value place = min(piece.at.row, tile.end - 1);
+  const std::optional<Expr>& factors = operands_.factors();
+  const Value factor = factors ? k.load(Space::kGlobal, Type::kF32,
+                                        k.pointer(*factors).value + operands_.input_row(k, place).to(Type::kU64) * 4)
+                               : Value();
+  Finished all{.token = operands_.order().token_at(k, place)};
   for (int i = 0; i < count; i += width) {
     std::vector<Values> sums;
-    for (const Values& matrix : piece.sums) {
+    for (const Values& matrix : piece.sums)
       for (Value& sum : sums.emplace_back(part(matrix, i, width)))
-        if (factors_)
-          sum = sum * k.load(Space::kGlobal, Type::kF32, k.pointer(*factors_).value + row.to(Type::kU64) * 4);
-    }
-    extend(all, k.epilogue(p_.step[group], {row, min(piece.at.column + i, k.narrow(outputs(group)) - width)}, sums));
+        sum = select(tile.pick.valid, factors ? sum * factor : sum, 0);
+    const Value column = min(piece.at.column + i, k.narrow(outputs(group)) - width);
+    extend(all.values, k.epilogue(p_.step[group], {all.token, column}, sums));
   }
   return all;
 }
 
-void Results::put(Frame& k, size_t group, const Value& split, const std::vector<Piece>& pieces) const {
+void Results::put(Frame& k, size_t group, const TokenTile& tile, const Value& split,
+                  const std::vector<Piece>& pieces) const {
   const int count = static_cast<int>(pieces[0].sums[0].size());
   const int width = case_.vector(outputs(group), count);
   const size_t most = k.threads() > 3 * 128 ? kBatch / 2 : kBatch;  // More threads have fewer registers.
   const auto whole = [&] {
     for (size_t first = 0; first < pieces.size(); first += most) {
       const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
-      std::vector<Values> values;
-      for (const Piece& piece : batch) values.push_back(finished(k, group, piece));
+      std::vector<Finished> done;
+      for (const Piece& piece : batch) done.push_back(finished(k, group, tile, piece));
       for (size_t i = 0; i < batch.size(); i++) {
         for (int j = 0; j < count; j += width) {
           const Index at{batch[i].at.row, batch[i].at.column + j};
-          k.when(inside(k, group, at), [&] { k.deliver(p_.step[group], at, part(values[i], j, width)); });
+          const Index to{operands_.order().is_sorted() ? done[i].token : at.row, at.column};
+          k.when(inside(k, group, tile, at), [&] { k.deliver(p_.step[group], to, part(done[i].values, j, width)); });
         }
       }
     }
   };
   k.when(k.narrow(splits_) == 1, whole, [&] {
     for (const Piece& piece : pieces) {
-      k.when(inside(k, group, piece.at), [&] {
+      k.when(inside(k, group, tile, piece.at), [&] {
         for (size_t m = 0; m < piece.sums.size(); m++)
           k.store(Space::kGlobal, partial(k, first_matrix(group) + m, split, piece.at), piece.sums[m]);
       });
@@ -109,7 +99,8 @@ void Results::reduce_group(Frame& k, size_t group, const Value& item) const {
   const Value across = k.narrow(pitch(first) / 4);
   Piece piece{{item / across, item % across * 4}};
   const Value splits = k.narrow(splits_);
-  k.when(inside(k, group, piece.at), [&] {
+  const TokenTile tile{.first = Value::u32(0), .end = k.narrow(p_.tokens)};
+  k.when(inside(k, group, tile, piece.at), [&] {
     for (size_t m = first; m < first + p_.step[group].anchors.size(); m++) {
       Vars sums = k.variables(4, Value::of(p_.type, 0));
       k.sure_loop(0, splits, kAtOnce, [&](const Value& split) {
@@ -122,7 +113,7 @@ void Results::reduce_group(Frame& k, size_t group, const Value& item) const {
     }
     Results whole = *this;
     whole.splits_ = 1;
-    whole.put(k, group, 0, {piece});
+    whole.put(k, group, tile, 0, {piece});
   });
 }
 

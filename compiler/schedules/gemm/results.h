@@ -6,7 +6,7 @@
 
 namespace kgen {
 
-/// Two neighbouring columns of each matrix of a group. They may lie past either edge.
+/// Two neighbouring columns of each matrix of a group. They may lie past either edge. The row is a place in the order.
 struct Piece {
   Index at;
   std::vector<Values> sums;
@@ -15,17 +15,23 @@ struct Piece {
 class Results {
  public:
   /// K is not split.
-  Results(const Case& c, const Products& p, const Operands& operands) : case_(c), p_(p), factors_(operands.factors()) {}
-  /// `tiles` of up to `tile_size` sums, each of `steps` steps, are spread over up to `blocks` blocks.
+  Results(const Case& c, const Products& p, const Operands& operands) : case_(c), p_(p), operands_(operands) {}
+  /// `tiles` of up to `tile_size` sums, each of `steps` steps, are spread over up to `blocks` blocks. A
+  /// grouped product is never split.
   void allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks);
 
   const Expr& splits() const { return splits_; }
   /// The steps of one part, of which there is at least one.
   std::pair<Value, Value> steps_of(Frame& k, const Value& split, const Expr& steps) const;
 
-  void put(Frame& k, size_t group, const Value& split, const std::vector<Piece>& pieces) const;
+  void put(Frame& k, size_t group, const TokenTile& tile, const Value& split, const std::vector<Piece>& pieces) const;
+
+  struct Finished {
+    Value token;
+    Values values;
+  };
   /// The epilogue's values for a piece, where K is not split. Past an edge they mean nothing.
-  Values finished(Frame& k, size_t group, const Piece& piece) const;
+  Finished finished(Frame& k, size_t group, const TokenTile& tile, const Piece& piece) const;
 
   /// Comes after the GEMM's launch.
   void reduce() const;
@@ -35,12 +41,12 @@ class Results {
   const Dim& outputs(size_t group) const { return p_.matrices[first_matrix(group)].outputs; }
   Expr pitch(size_t matrix) const { return ceil_div(Expr(p_.matrices[matrix].outputs), 4) * 4; }
   Value partial(Frame& k, size_t matrix, const Value& split, const Index& at) const;
-  Value inside(Frame& k, size_t group, const Index& at) const;
+  Value inside(Frame& k, size_t group, const TokenTile& tile, const Index& at) const;
   void reduce_group(Frame& k, size_t group, const Value& item) const;
 
   Case case_;
   const Products& p_;
-  std::optional<Expr> factors_;
+  const Operands& operands_;
   Expr splits_ = 1;
   std::optional<Workspace::Slot> partials_;
 };

@@ -45,7 +45,7 @@ class Staged {
   /// Past the tile's edge the last elements repeat; past the end of K there are zeros.
   Values load(const Value& first, Value depth, const Read& read) {
     // Where K is whole steps, the step after the last is never multiplied, and may as well be the last again.
-    const bool whole = !p_.norm && p_.depth.is_fixed() && p_.depth.factor > 0 && p_.depth.factor % depth_ == 0;
+    const bool whole = !p_.scales() && p_.depth.is_fixed() && p_.depth.number > 0 && p_.depth.number % depth_ == 0;
     if (whole) depth = min(depth, k_.dim(p_.depth) - depth_);
     const int width = k_.facts().vector(along_k_ ? p_.depth : extent_, kQuad);
     Values all;
@@ -99,28 +99,28 @@ class Staged {
 
 class TiledGemm {
  public:
-  TiledGemm(const Case& c, const Products& p, const Tiles& t)
+  TiledGemm(const Case& c, const Products& p, const TokenOrder& order, const Tiles& t)
       : k_(c, "gemm", kThreads),
+        order_(order),
         p_(p),
         t_(t),
         outputs_(p.matrices[0].outputs),
         input_(k_, p, p.tokens, t.rows, t.depth, true),
-        factors_(p.norm ? k_.shared(int64_t{t.rows} * 8) : 0) {
+        factors_(p.scales() ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
     k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2 : 1;
   }
 
   void build() {
     const Case& c = k_.facts();
-    const Expr down = ceil_div(Expr(p_.tokens), t_.rows);
-    const int64_t bound =
-        saturating_product(ceil_div(c.bound(outputs_), t_.columns), ceil_div(c.bound(p_.tokens), t_.rows));
+    const Expr down = order_.tiles(t_.rows);
+    const int64_t bound = saturating_product(ceil_div(c.bound(outputs_), t_.columns), order_.most_tiles(t_.rows));
     // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
     k_.await_previous();
     k_.launch(k_.for_each_block(down * ceil_div(Expr(outputs_), t_.columns), bound, [&](const Value& block) {
       const Value tiles = k_.count(down, bound);
-      tile((block % tiles).to(k_.dim(p_.tokens).type()) * t_.rows,
-           (block / tiles).to(k_.dim(outputs_).type()) * t_.columns);
+      const TokenTile tokens = order_.tile(k_, t_.rows, block % tiles);
+      k_.when(tokens.live, [&] { tile(tokens, (block / tiles).to(k_.dim(outputs_).type()) * t_.columns); });
     }));
   }
 
@@ -129,13 +129,15 @@ class TiledGemm {
   Value own_row() { return k_.warp() / 2 * 4 + k_.lane() / 2 % 2 + k_.lane() / 16 * 2; }
   Value own_column() { return k_.warp() % 2 * 8 + k_.lane() % 2 + k_.lane() / 4 % 4 * 2; }
 
-  std::vector<Values> load(const Value& token, const Value& output, const Value& depth, Vars& squares) {
-    std::vector<Values> all = {input_.load(token, depth, [&](const Index& at, int count, int piece) {
-      return p_.read_input(k_, at, count, squares[piece]);
+  std::vector<Values> load(const TokenTile& tokens, const Value& output, const Value& depth, Vars& statistics) {
+    std::vector<Values> all = {input_.load(tokens.first, depth, [&](const Index& at, int count, int piece) {
+      const Value row = p_.grouped ? order_.input_row(k_, tokens, at.row) : at.row;
+      return p_.read_input(k_, {row, at.column}, count, statistics[piece]);
     })};
     for (size_t m = 0; m < weights_.size(); m++)
       all.push_back(weights_[m].load(output, depth, [&](const Index& at, int count, int) {
-        return k_.read(p_.matrices[m].weight, at, count, p_.type);
+        const Matrix& matrix = p_.matrices[m];
+        return k_.read(matrix.weight, {p_.weight_row(k_, matrix, tokens.pick, at.row), at.column}, count, p_.type);
       }));
     return all;
   }
@@ -166,12 +168,12 @@ class TiledGemm {
     }
   }
 
-  void tile(const Value& token, const Value& output) {
-    Vars squares = k_.variables(input_.pieces(), Value::of(p_.type, 0));
+  void tile(const TokenTile& tokens, const Value& output) {
+    Vars statistics = k_.variables(input_.pieces(), Value::of(p_.type, 0));
     std::vector<Vars> sums;
     for (size_t m = 0; m < weights_.size(); m++)
       sums.push_back(k_.variables(t_.rows * t_.columns / kThreads, Value::of(p_.type, 0)));
-    store(Value::u32(0), load(token, output, Value::u32(0), squares));
+    store(Value::u32(0), load(tokens, output, Value::u32(0), statistics));
     Vars line;
     for (const Value& element : get(Value::u32(0), Value::u32(0))) line.push_back(k_.variable(element));
     const auto advance = [&](const Value& buffer, const Value& number) {
@@ -181,36 +183,38 @@ class TiledGemm {
     };
     k_.loop(0, k_.dim(p_.depth), t_.depth, [&](const Value& depth) {
       const Value buffer = (depth / t_.depth % 2).to(Type::kU32);
-      const std::vector<Values> next = load(token, output, depth + t_.depth, squares);
+      const std::vector<Values> next = load(tokens, output, depth + t_.depth, statistics);
       k_.unrolled_loop(Value::u32(1), Value::u32(t_.depth), 1, t_.rows == kSpan ? 1 : t_.depth - 1,
                        [&](const Value& number) { advance(buffer, number); });
       store(buffer ^ 1, next);
       advance(buffer ^ 1, Value::u32(0));
     });
 
-    for (int piece = 0; p_.norm && piece < input_.pieces(); piece++) {
-      const Value factor = p_.norm_factor(k_, across_lanes(k_, squares[piece], add, t_.depth / kQuad));
+    for (int piece = 0; p_.scales() && piece < input_.pieces(); piece++) {
+      const Value row = order_.input_row(k_, tokens, tokens.first + input_.place(piece).row);
+      const Value factor = p_.row_factor(k_, row, across_lanes(k_, statistics[piece], add, t_.depth / kQuad));
       k_.when(input_.owns(piece) & (input_.place(piece).column == 0),
               [&] { k_.store(Space::kShared, input_.place(piece).row * 8 + factors_, {factor}); });
     }
-    if (p_.norm) k_.run("barrier");
-    finish(token, output, sums);
+    if (p_.scales()) k_.run("barrier");
+    finish(tokens, output, sums);
   }
 
-  void finish(const Value& token, const Value& output, const std::vector<Vars>& sums) {
+  void finish(const TokenTile& tokens, const Value& output, const std::vector<Vars>& sums) {
     const int width = k_.facts().vector(outputs_, kQuad);
     const int across = t_.columns / kSide;
     for (int i = 0; i < t_.rows / kSide; i++) {
       const Value row = own_row() * kQuad + (i / kQuad * kSpan + i % kQuad);
-      const Value scale = p_.norm ? k_.load(Space::kShared, p_.type, row * 8 + factors_) : Value();
+      const Value scale = p_.scales() ? k_.load(Space::kShared, p_.type, row * 8 + factors_) : Value();
       for (int j = 0; j < across; j += width) {
-        const Index at{token + row, output + own_column() * kQuad + (j / kQuad * kSpan + j % kQuad)};
-        p_.finish_run(k_, at, sums, i * across + j, width, scale);
+        const Index at{tokens.first + row, output + own_column() * kQuad + (j / kQuad * kSpan + j % kQuad)};
+        order_.finish(k_, tokens, at, sums, i * across + j, width, scale);
       }
     }
   }
 
   Frame k_;
+  const TokenOrder& order_;
   const Products& p_;
   Tiles t_;
   Dim outputs_;
@@ -219,29 +223,39 @@ class TiledGemm {
   int factors_;
 };
 
-}  // namespace
-
-void gemm_small_tiles(const Case& c, const Products& p) {
-  TiledGemm(c, p, {kSpan, kSpan, p.matrices.size() > 1 ? 8 : 16}).build();
+void build_small(const Case& c, const Products& p) {
+  TiledGemm(c, p, TokenOrder(c, p), {kSpan, kSpan, p.matrices.size() > 1 ? 8 : 16}).build();
 }
 
-void gemm_tiled(const Case& c, const Products& p) {
+void build(const Case& c, const Products& p) {
   const Dim& outputs = p.matrices[0].outputs;
   const bool dense = p.type == Type::kF32 && p.matrices.size() == 1 && !is_block(p.matrices[0].type);
   if (!dense || c.vector(p.linear ? p.depth : outputs, kQuad) < kQuad) {
-    gemm_small_tiles(c, p);
+    build_small(c, p);
     return;
   }
   const Tiles large{128, c.choose("gemm.columns", 256) / 128 * 128,
                     c.shared_limit() > kPortableSharedBytes ? c.choose("gemm.depth", 16) / 8 * 8 : 8};
   const std::array<Tiles, 3> sizes = {{{kSpan, kSpan, 16}, {128, kSpan, 16}, large}};
   const std::array costs = {18, 29, large.columns * 100 / 256};
+  const TokenOrder order(c, p);
   std::vector<TileOption> options;
   for (size_t i = 0; i < sizes.size(); i++)
-    options.push_back({ceil_div(Expr(p.tokens), sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), costs[i]});
+    options.push_back({order.tiles(sizes[i].rows) * ceil_div(Expr(outputs), sizes[i].columns), costs[i]});
   const std::vector<Case> cases = by_tile(c, options);
   for (size_t i = 0; i < sizes.size(); i++)
-    if (cases[i].possible()) TiledGemm(cases[i], p, sizes[i]).build();
+    if (cases[i].possible()) TiledGemm(cases[i], p, order, sizes[i]).build();
+}
+
+}  // namespace
+
+Offer gemm_tiled(const Case& /*c*/, const Step& step) { return offer_each_group(step, build); }
+
+Offer gemm_small_tiles(const Case& c, const Step& step) {
+  if (Products(c, step).grouped) return Offer::decline("it takes one matrix");
+  return Offer::take([step](const Case& calls) {
+    for (const Group& group : step) build_small(calls, Products(calls, {group}));
+  });
 }
 
 }  // namespace kgen

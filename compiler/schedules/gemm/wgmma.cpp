@@ -24,7 +24,7 @@ struct Tiles {
   bool splits;
 
   int rows() const { return warpgroups * slabs * kSlab; }
-  Expr down(const Products& p) const { return ceil_div(Expr(p.tokens), rows() * cluster); }
+  Expr down(const Operands& operands) const { return operands.order().tiles(rows() * cluster); }
   Expr across(const Products& p) const { return ceil_div(Expr(p.matrices[0].outputs), columns); }
 };
 
@@ -47,7 +47,7 @@ class WgmmaGemm {
                : p.matrices.size() == 1 ? t.columns / t.cluster
                                         : t.columns),
         steps_(ceil_div(Expr(p.depth), depth_)),
-        tiles_(t.down(p) * t.across(p)) {}
+        tiles_(t.down(operands) * t.across(p)) {}
 
   void build() {
     const Case& c = k_.facts();
@@ -56,7 +56,7 @@ class WgmmaGemm {
     k_.function().cluster = t_.cluster;
     k_.function().resident_blocks = 1;
     make_maps();
-    if (out_map_) out_ = k_.shared(int64_t{t_.warpgroups} * 4 * kOutBuffers * kOutBytes, 1024);
+    if (panels_) out_ = k_.shared(int64_t{t_.warpgroups} * 4 * kOutBuffers * kOutBytes, 1024);
     const int stage_bytes = (t_.rows() + columns_) * kPanel;
     const int stages =
         std::min((c.shared_limit() - k_.function().entry.shared_bytes - Ring::kOverheadBytes) / stage_bytes,
@@ -82,7 +82,8 @@ class WgmmaGemm {
 
  private:
   struct Work {
-    Value row, column, split;
+    TokenTile tokens;
+    Value column, split;
     Value first_step, end_step;
   };
 
@@ -90,28 +91,36 @@ class WgmmaGemm {
   DType out_type() const { return k_.node(p_.step[0].root).type; }
   Value rank() { return k_.block() % t_.cluster; }
 
+  /// The matrices of a stack are a third axis, so that a tile past the edge of one gets zeros and not the next.
+  Value map_of(const PlainMatrix& m, TensorMap::Element element, std::vector<TensorMap::Axis> axes,
+               const Expr& stack = 0) {
+    if (stack.number() != 0) axes.push_back({.size = stack, .stride = axes[1].size * axes[1].stride, .box = 1});
+    return k_.tensor_map(m.address, m.constant, {.element = element, .swizzled = true, .axes = std::move(axes)});
+  }
+
   void make_maps() {
-    const auto map = [&](const PlainMatrix& m, const Expr& inner, const Expr& outer, int rows) {
-      return k_.tensor_map(m.address, m.constant,
-                           {.element = map_element(operands_.type()),
-                            .swizzled = true,
-                            .axes = {{inner, 0, depth_}, {outer, m.pitch, rows}}});
-    };
-    input_map_ = map(operands_.input(), p_.depth, p_.tokens, t_.rows());
-    for (const Matrix& matrix : p_.matrices)
-      weight_maps_.push_back(map(operands_.weights(matrix), transposed_ ? outputs() : p_.depth,
-                                 transposed_ ? p_.depth : outputs(), piece_));
+    const TensorMap::Element element = map_element(operands_.type());
+    const PlainMatrix& x = operands_.input();
+    input_map_ = map_of(x, element, {{p_.depth, 0, depth_}, {operands_.input_rows(), x.pitch, t_.rows()}});
+    for (const Matrix& matrix : p_.matrices) {
+      const PlainMatrix& w = operands_.weights(matrix);
+      weight_maps_.push_back(map_of(
+          w, element,
+          {{transposed_ ? outputs() : p_.depth, 0, depth_}, {transposed_ ? p_.depth : outputs(), w.pitch, piece_}},
+          p_.grouped ? Expr(p_.stack_size) : 0));
+    }
 
     const Case& c = k_.facts();
     const int size = info(out_type()).bytes;
-    const Storage* out = c.dense_storage(p_.step[0].root);
+    const std::optional<Storage> out = c.dense_storage(p_.step[0].root);
     if (!out || t_.splits || (size != 2 && size != 4) || c.vector(outputs() * Dim(size), kUnit) < kUnit ||
         c.choose("gemm.store", 1) == 0)
       return;
-    out_map_ = k_.tensor_map(out->address, false,
-                             {.element = size == 2 ? TensorMap::kB16 : TensorMap::kB32,
-                              .swizzled = true,
-                              .axes = {{outputs(), 0, kPanel / size}, {p_.tokens, Expr(outputs()) * size, kWarpRows}}});
+    panels_ = PlainMatrix{.address = out->address, .pitch = Expr(outputs()) * size};
+    if (operands_.order().is_sorted()) return;
+    out_map_ = map_of(*panels_, size == 2 ? TensorMap::kB16 : TensorMap::kB32,
+                      {{outputs(), 0, kPanel / size}, {p_.run, panels_->pitch, kWarpRows}},
+                      p_.grouped ? Expr(p_.tokens) / p_.run : 0);
   }
 
   /// Goes down a band of tiles before it moves across, so that the blocks at work share few rows and columns.
@@ -123,23 +132,31 @@ class WgmmaGemm {
               const Value split = item % k_.narrow(results_.splits());
               const Value in_band = k_.narrow(t_.across(p_)) * band;
               const Value top = tile / in_band * band;
-              const Value height = min(k_.narrow(t_.down(p_)) - top, band);
+              const Value height = min(k_.narrow(t_.down(operands_)) - top, band);
               const auto [first, end] = results_.steps_of(k_, split, steps_);
-              body({((top + tile % in_band % height) * t_.cluster + rank()) * t_.rows(),
-                    tile % in_band / height * t_.columns, split, first, end});
+              const Work work{.tokens = operands_.order().tile(k_, t_.rows(),
+                                                               (top + tile % in_band % height) * t_.cluster + rank()),
+                              .column = tile % in_band / height * t_.columns,
+                              .split = split,
+                              .first_step = first,
+                              .end_step = end};
+              k_.when(work.tokens.live, [&] { body(work); });
             });
   }
 
   void produce(Ring& ring, const Work& work) {
+    const Value row = operands_.input_row(k_, work.tokens.first);
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = ring.claim();
       k_.when(k_.lane() == 0, [&] {
         k_.run("mbarrier.expect", {stage.barrier, (t_.rows() + columns_) * kPanel});
-        k_.run("copy.tile", {stage.data, input_map_, step * depth_, work.row, stage.barrier});
+        k_.run("copy.tile", {stage.data, input_map_, step * depth_, row, stage.barrier});
         for (int first = 0; first < columns_; first += piece_) {
           const Value column = work.column + first % t_.columns;
           Values operands = {stage.data + (t_.rows() + first) * kPanel, weight_maps_[first / t_.columns],
-                             transposed_ ? column : step * depth_, transposed_ ? step * depth_ : column, stage.barrier};
+                             transposed_ ? column : step * depth_, transposed_ ? step * depth_ : column};
+          if (p_.grouped) operands.push_back(work.tokens.pick.matrix.to(Type::kU32));
+          operands.push_back(stage.barrier);
           if (t_.cluster > 1) operands.emplace_back((1 << t_.cluster) - 1);
           k_.when(rank() == first / piece_ % t_.cluster,
                   [&] { k_.run(t_.cluster > 1 ? "copy.tile.multicast" : "copy.tile", operands); });
@@ -202,7 +219,7 @@ class WgmmaGemm {
     const std::vector<Values> sums = operands_.type() == DType::kF8e4m3 ? sum_by_stages(ring, first_slab, work)
                                                                         : sum_in_place(ring, first_slab, work);
     for (int s = 0; s < t_.slabs; s++) {
-      const Index corner{work.row + (first_slab + s) * kSlab + warp % 4 * kWarpRows, work.column};
+      const Index corner{work.tokens.first + (first_slab + s) * kSlab + warp % 4 * kWarpRows, work.column};
       std::vector<Piece> pieces;
       for (int i = 0; i < t_.columns / 2; i += 2) {
         Piece& piece = pieces.emplace_back(
@@ -210,27 +227,61 @@ class WgmmaGemm {
         for (int first = 0; first < columns_; first += t_.columns)
           piece.sums.push_back(part(sums[s], first / 2 + i, 2));
       }
-      if (out_map_) {
-        copy_out(warp, corner, pieces);
+      if (panels_) {
+        write_panels(warp, work.tokens, corner, pieces);
       } else {
-        results_.put(k_, 0, work.split, pieces);
+        results_.put(k_, 0, work.tokens, work.split, pieces);
       }
     }
   }
 
+  void send_panel(const Value& buffer, const TokenTile& tokens, const Index& corner) {
+    Values operands = {buffer, out_map_.value(), corner.column, corner.row};
+    if (p_.grouped) {
+      const Value run = k_.narrow(p_.run);
+      operands.back() = corner.row - (tokens.end - run);
+      operands.push_back(tokens.first / run);
+    }
+    k_.run("fence.async");
+    k_.run("barrier.warp");
+    k_.when(k_.lane() == 0, [&] {
+      k_.run("copy.out", operands);
+      k_.run("copy.out.commit");
+    });
+  }
+
+  /// Sorted tokens go back to their own rows, which no tile copy can do. Eight lanes write each row's 128 bytes.
+  void scatter_panel(const Value& buffer, const TokenTile& tokens, const Index& corner, const Values& rows) {
+    const int size = info(out_type()).bytes;
+    const Value column = corner.column + k_.lane() % 8 * (kUnit / size);
+    k_.run("barrier.warp");
+    for (size_t i = 0; i < rows.size(); i++) {
+      const Value row = k_.lane() / 8 + i * 4;
+      const Values words =
+          k_.load(Space::kShared, Type::kU32, buffer + TileLayout{kWarpRows, kPanel}.at(row, k_.lane() % 8), 4);
+      const Value offset =
+          rows[i].to(Type::kU64) * k_.argument(panels_.value().pitch, Type::kU64) + column.to(Type::kU64) * size;
+      k_.when((corner.row + row < tokens.end) & (column < k_.narrow(outputs())),
+              [&] { k_.store(Space::kGlobal, k_.pointer(panels_.value().address).value + offset, words); });
+    }
+  }
+
   /// Each warp sends its rows a panel at a time, and goes on while the last ones are on their way.
-  void copy_out(const Value& warp, const Index& corner, const std::vector<Piece>& pieces) {
+  void write_panels(const Value& warp, const TokenTile& tokens, const Index& corner, const std::vector<Piece>& pieces) {
     const int size = info(out_type()).bytes;
     const int each = kPanel / size / 4;
     const int panels = static_cast<int>(pieces.size()) / each;
     const int buffers = panels % kOutBuffers == 0 ? kOutBuffers : 1;
+    Values rows;
+    for (int row = 0; !out_map_ && row < kWarpRows; row += 4)
+      rows.push_back(operands_.order().token_at(k_, min(corner.row + k_.lane() / 8 + row, tokens.end - 1)));
     for (int panel = 0; panel < panels; panel++) {
       std::vector<Values> words;
       for (int i = 0; i < each; i++)
         words.push_back(pack_elements(k_, k_.facts().lowering().features, out_type(),
-                                      results_.finished(k_, 0, pieces[panel * each + i])));
+                                      results_.finished(k_, 0, tokens, pieces[panel * each + i]).values));
       const Value buffer = (warp * kOutBuffers + panel % buffers) * kOutBytes + out_;
-      k_.run("copy.out.wait", {buffers - 1});
+      if (out_map_) k_.run("copy.out.wait", {buffers - 1});
       k_.run("barrier.warp");
       for (int i = 0; i < each; i++) {
         const Value byte = (quarter(k_) * 2 + i / 2 * 8) * size;
@@ -238,12 +289,8 @@ class WgmmaGemm {
                  buffer + TileLayout{kWarpRows, kPanel}.at(fragment_row(k_, i % 2), byte / kUnit) + byte % kUnit,
                  words[i]);
       }
-      k_.run("fence.async");
-      k_.run("barrier.warp");
-      k_.when(k_.lane() == 0, [&] {
-        k_.run("copy.out", {buffer, *out_map_, corner.column + panel * kPanel / size, corner.row});
-        k_.run("copy.out.commit");
-      });
+      const Index at{corner.row, corner.column + panel * kPanel / size};
+      out_map_ ? send_panel(buffer, tokens, at) : scatter_panel(buffer, tokens, at, rows);
     }
   }
 
@@ -259,19 +306,20 @@ class WgmmaGemm {
   Expr steps_, tiles_;
   Value input_map_;
   Values weight_maps_;
+  std::optional<PlainMatrix> panels_;  ///< The result, if it leaves through shared memory.
   std::optional<Value> out_map_;
   int out_ = 0;
 };
 
-}  // namespace
-
-void gemm_wgmma(const Case& c, const Products& p, Operands& operands) {
+void build(const Case& c, const Products& p, const Operands& operands) {
   const auto count = static_cast<int>(std::bit_ceil(p.matrices.size()));
   const auto columns = [&](int total) { return std::max(total / count, kSlab); };
   // Clusters start later, which a launch of a few waves feels more than the traffic that they save.
   constexpr int64_t kManyOutputs = int64_t{1} << 24;
-  const int cluster = c.choose("gemm.cluster", c.bound(p.tokens * p.matrices[0].outputs) >= kManyOutputs ? 2 : 1);
-  const int small_cluster = c.choose("gemm.cluster", 1);
+  // Neighbouring tiles of a grouped product may not share their weights.
+  const int cluster =
+      p.grouped ? 1 : c.choose("gemm.cluster", c.bound(p.tokens * p.matrices[0].outputs) >= kManyOutputs ? 2 : 1);
+  const int small_cluster = p.grouped ? 1 : c.choose("gemm.cluster", 1);
   std::vector<Tiles> sizes = {{1, 1, columns(128), small_cluster, false},
                               {2, 1, columns(128), small_cluster, false},
                               {2, 1, columns(256), cluster, false}};
@@ -280,19 +328,30 @@ void gemm_wgmma(const Case& c, const Products& p, Operands& operands) {
   constexpr std::array kCosts = {35, 58, 100};
   std::vector<TileOption> options;
   for (size_t i = 0; i < sizes.size(); i++)
-    options.push_back({sizes[i].down(p) * sizes[i].across(p) * sizes[i].cluster, kCosts[i]});
+    options.push_back({sizes[i].down(operands) * sizes[i].across(p) * sizes[i].cluster, kCosts[i]});
   const Tiles split{1, 1, columns(128), 1, true};
   const int pinned_splits = c.choose("gemm.splits", 0);
-  const Expr few = pinned_splits > 1 ? 1
-                   : c.choose("gemm.tile", -1) >= 0
-                       ? 0
-                       : either(at_most(p.tokens, kSlab), at_most(split.down(p) * split.across(p), kTypicalSms / 2));
+  const Expr few =
+      p.grouped           ? 0
+      : pinned_splits > 1 ? 1
+      : c.choose("gemm.tile", -1) >= 0
+          ? 0
+          : either(at_most(p.tokens, kSlab), at_most(split.down(operands) * split.across(p), kTypicalSms / 2));
   std::vector<Case> cases = by_tile(c.where(negation(few)), options);
   cases.push_back(c.where(few));
   sizes.push_back(split);
   for (size_t i = 0; i < sizes.size(); i++)
     for (const Case& variant : cases[i].by_alignment({p.matrices[0].outputs}))
       if (variant.possible()) WgmmaGemm(variant, p, operands, sizes[i]).build();
+}
+
+}  // namespace
+
+Offer gemm_wgmma(const Case& c, const Step& step) {
+  const Products p(c, step);
+  if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
+  if (p.linear && is_block(p.matrices[0].type)) return Offer::decline("it takes dense weights");
+  return decline_tensor_cores(c, p).value_or(offer_tensor_cores(p, build));
 }
 
 }  // namespace kgen

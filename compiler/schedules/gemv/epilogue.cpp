@@ -1,114 +1,91 @@
 #include "compiler/schedules/gemv/epilogue.h"
 
+#include "compiler/schedules/elementwise/elementwise.h"
+
 namespace kgen {
+namespace {
 
-GemvEpilogue::GemvEpilogue(Frame& k, const Products& p, int warps)
-    : k_(k), p_(p), threads_(warps * kWarpSize), tails_(tails_of(k.facts(), p)) {}
+bool pairs_halves(const Case& c, NodeId rope) { return rope != kAbsent && c.kernel()[rope].word("style") == "neox"; }
 
-std::vector<GemvEpilogue::Tail> GemvEpilogue::tails_of(const Case& c, const Products& p) {
-  std::vector<Tail> tails(p.matrices.size());
-  for (const Group& tail : p.tail) {
-    const Feed feed = *feed_of(c.kernel(), c.lowering().fusion, p.step, tail);
-    p.for_each_group([&](const Group& group, size_t first) {
-      if (group.root == feed.root)
-        std::fill_n(&tails[first], group.anchors.size(),
-                    Tail{tail.root, feed.rope == kAbsent ? nullptr : &c.kernel()[feed.rope]});
-    });
-  }
-  return tails;
+}  // namespace
+
+GemvEpilogue::GemvEpilogue(Frame& k, const Products& p, const BlockShare& share, int warps)
+    : k_(k), p_(p), token_(share.token), threads_(warps * kWarpSize) {
+  for (const Group& group : p.step) ropes_.insert(ropes_.end(), group.anchors.size(), group.rope);
+  for (size_t m = 0; m < ropes_.size(); m++)
+    runs_.push_back(own_rows(k, share, p.matrices[m], ropes_[m] == kAbsent ? 1 : 2));
 }
 
-bool GemvEpilogue::rehearses(const Case& c, const Products& p) {
+bool GemvEpilogue::loads_early(const Case& c, const Products& p) {
   const auto loads = [&](const Group& group) {
-    return std::ranges::any_of(reads_of(c.kernel(), c.lowering().fusion, group), &Read::in_place);
+    return group.needs != Reach::kElement ||
+           std::ranges::any_of(reads_of(c.kernel(), c.lowering().fusion, group), &Read::in_place);
   };
-  return c.choose("gemv.rehearse", 1) == 1 && (!p.tail.empty() || std::ranges::any_of(p.step, loads));
+  return c.choose("gemv.rehearse", 1) == 1 && std::ranges::any_of(p.step, loads);
 }
 
 bool GemvEpilogue::reorders(const Case& c, const Products& p) {
-  return std::ranges::any_of(tails_of(c, p), [](const Tail& tail) { return tail.rope && tail.rope->chosen(); });
-}
-
-const std::vector<RowRun>& GemvEpilogue::share_rows() {
-  for (size_t m = 0; m < tails_.size(); m++) runs_.push_back(own_rows(k_, p_.matrices[m], tails_[m].rope ? 2 : 1));
-  return runs_;
+  return std::ranges::any_of(p.step, [&](const Group& group) { return pairs_halves(c, group.rope); });
 }
 
 Value GemvEpilogue::row_of(size_t matrix, const Value& counted) const {
-  const Node* rope = tails_[matrix].rope;
-  if (!rope || !rope->chosen()) return counted;
-  const int64_t size = rope->shape.back().factor;
+  if (!pairs_halves(k_.facts(), ropes_[matrix])) return counted;
+  const int64_t size = k_.node(ropes_[matrix]).shape.back().number;
   return counted / size * size + counted % size / 2 + counted % 2 * (size / 2);
 }
 
-void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row, const Value& writes, const Sum& sum) {
-  const Tail& tail = tails_[first];
-  const auto column = [&](const Value& own) {
-    return row_of(first, min(runs_[first].first + own, k_.dim(p_.matrices[first].outputs) - 1));
-  };
-  const auto result = [&](const Value& own) {
-    std::vector<Values> sums;
-    for (size_t m = first; m < first + group.anchors.size(); m++) sums.push_back({sum(m, own)});
-    return k_.epilogue(group, {Value::u32(0), column(own)}, sums)[0];
-  };
-  const Value own = result(row);
-  // The pair's other row is read before this one is written, since the output may be the buffer of a residual.
-  const Value other = tail.rope ? result(row ^ 1) : own;
-  k_.when(writes, [&] { k_.deliver(group, {Value::u32(0), column(row)}, {own}); });
-  if (tail.root == kAbsent) return;
+void GemvEpilogue::await_previous() {
+  before_wait_ = k_.mark();
+  k_.await_previous();
+  after_wait_ = k_.mark();
+}
 
-  const Node& source = k_.node(group.root);
-  const auto as_stored = [&](const Value& value) {
-    return cast_element(k_, k_.facts().lowering().features, source.type, value);
-  };
-  const auto elements = [&](const Index& at, int count) {
-    Values values;
-    for (int i = 0; i < count; i++)
-      values.push_back(
-          as_stored(select(at.row * k_.dim(columns_of(source.shape)) + at.column + i == column(row), own, other)));
-    return values;
-  };
-  k_.with_value(group.root, elements, [&] {
-    const Node& root = k_.node(tail.root);
-    const Index at = k_.index_of(root.shape, column(row));
-    if (root.op != Op::kStore) {
-      const Values values = k_.root_values(tail.root, at, 1);
-      k_.when(writes, [&] { k_.write(tail.root, at, values); });
+void GemvEpilogue::write_root(const Group& group, const Value& column) {
+  const Node& root = k_.node(group.root);
+  const Shape& sums = k_.node(group.anchors[0]).shape;
+  const Index at = k_.reshaped(sums, root.shape, {token_, column});
+  if (!root.is(ops::kStore)) {
+    k_.finish(group.root, at, 1);
+    return;
+  }
+  const Values values = k_.read(root.operands[1], at, 1);
+  const Value slot = k_.read_flat(root.operands[2], Value::u32(0)).to(Type::kU64);
+  const Index to = cache_index(k_, root, slot, k_.position_of(sums, {token_, column}));
+  k_.when(is_in_cache(k_, root, slot), [&] { k_.write(root.operands[0], to, values); });
+}
+
+void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row, const Sum& sum) {
+  // Threads without a row run the early loads too, so they take the last one.
+  const Value column = row_of(first, min(runs_[first].first + row, k_.dim(p_.matrices[first].outputs) - 1));
+  const std::function<void(size_t)> give_sums_from = [&](size_t i) {
+    if (i == group.anchors.size()) {
+      write_root(group, column);
       return;
     }
-    const Values values = k_.read(root.operands[1], at, 1);
-    const Value slot = k_.read_flat(root.operands[2], Value::u32(0)).to(Type::kU64);
-    k_.when(writes & is_in_cache(k_, root, slot),
-            [&] { k_.write(root.operands[0], cache_index(k_, root, slot, column(row)), values); });
-  });
-}
-
-/// Each group starts at other warps, so that their epilogues run side by side.
-void GemvEpilogue::run(Frame::Pass pass, const Sum& sum) {
-  k_.rehearse(pass, [&] {
-    p_.for_each_group([&](const Group& group, size_t first) {
-      const Value row = (k_.thread() + first * 2 * kWarpSize) % threads_;
-      if (pass != Frame::Pass::kLast) {
-        finish_row(group, first, row, false, sum);
-      } else {
-        k_.when(row < runs_[first].count, [&] { finish_row(group, first, row, true, sum); });
-      }
-    });
-  });
-}
-
-void GemvEpilogue::rehearse(Frame::Pass pass) {
-  if (rehearses(k_.facts(), p_)) run(pass, [&](size_t, const Value&) { return k_.real(Type::kF32, 0); });
+    const Value own = sum(first + i, row);
+    const Value other = group.rope == kAbsent ? own : sum(first + i, row ^ 1);
+    const auto elements = [&](const Index& at, int count) {
+      Values values;
+      for (int j = 0; j < count; j++)
+        values.push_back(group.rope == kAbsent ? own : select(at.column + j == column, own, other));
+      return values;
+    };
+    k_.with_value(group.anchors[i], elements, [&] { give_sums_from(i + 1); });
+  };
+  give_sums_from(0);
 }
 
 void GemvEpilogue::finish(const Sum& sum) {
-  if (rehearses(k_.facts(), p_)) {
-    run(Frame::Pass::kLast, sum);
-    return;
-  }
+  const bool early = loads_early(k_.facts(), p_);
+  // Each group starts at other warps, so that their epilogues run side by side.
   p_.for_each_group([&](const Group& group, size_t first) {
-    k_.loop(k_.thread(), runs_[first].count, threads_,
-            [&](const Value& row) { finish_row(group, first, row, true, sum); });
+    const auto own_row = [&] { return (k_.thread() + first * 2 * kWarpSize) % threads_; };
+    if (early) {
+      k_.when_with_early_loads(own_row() < runs_[first].count, before_wait_, after_wait_,
+                               [&] { finish_row(group, first, own_row(), sum); });
+    } else {
+      k_.loop(own_row(), runs_[first].count, threads_, [&](const Value& row) { finish_row(group, first, row, sum); });
+    }
   });
 }
 

@@ -6,6 +6,7 @@
 // In all fragments a lane is a row or a token (lane / 4) and a quarter (lane % 4).
 #include "compiler/kernel/math.h"
 #include "compiler/quant/block_reader.h"
+#include "compiler/schedules/gemv/gemv.h"
 #include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
@@ -30,7 +31,8 @@ struct Tiles {
 
 /// A unit of the input in the workspace: the lanes' words, then a line of floats for each token.
 struct UnitLayout {
-  static constexpr int kScales = 0, kTotals = 32, kSquares = 96, kLine = 128;  // Totals are of 16 columns, and scaled.
+  static constexpr int kScales = 0, kTotals = 32, kStatistic = 96,
+                       kLine = 128;  // Totals are of 16 columns, and scaled.
   int unit;
 
   int vector() const { return std::min(unit / 16, 4); }
@@ -50,9 +52,9 @@ void quantise_input(const Case& c, const Products& p, const UnitLayout& layout, 
   const Value line = to + layout.line(k.lane() / 4);
   const Index at{min(k.lane() / 4, p.token_count(k) - 1),
                  k.block() * layout.unit + k.warp() * kGroup + k.lane() % 4 * 4};
-  Var squares = k.variable(Value::f32(0));
-  Values x = p.read_input(k, at, 4, squares);
-  extend(x, p.read_input(k, {at.row, at.column + 16}, 4, squares));
+  Var statistic = k.variable(Value::f32(0));
+  Values x = p.read_input(k, at, 4, statistic);
+  extend(x, p.read_input(k, {at.row, at.column + 16}, 4, statistic));
   const Quantised q = quantise(k, x, 4);
   const Value word = k.warp() * 2;
   k.store(Space::kGlobal,
@@ -61,20 +63,21 @@ void quantise_input(const Case& c, const Products& p, const UnitLayout& layout, 
   Values totals;
   for (const Value& levels : q.words)
     totals.push_back(across_lanes(k, k.op("dp4a.s8", {0x01010101, levels, 0}), add, 4).to(Type::kF32) * q.scale);
-  const Value own_squares = across_lanes(k, squares, add, 4);
+  const Value own_statistic = across_lanes(k, statistic, add, 4);
   k.when(k.lane() % 4 == 0, [&] {
     k.store(Space::kGlobal, line + k.warp() * 4 + UnitLayout::kScales, {q.scale});
     k.store(Space::kGlobal, line + k.warp() * 8 + UnitLayout::kTotals, totals);
-    if (p.norm) k.store(Space::kShared, k.thread() + partial, {own_squares});
+    if (p.scales()) k.store(Space::kShared, k.thread() + partial, {own_statistic});
   });
-  if (p.norm) {
+  if (p.scales()) {
     k.run("barrier");
     Value sum = Value::f32(0);
     for (int first = 0; first < layout.unit; first += kGroup)
       sum = sum + k.load(Space::kShared, Type::kF32, k.lane() / 4 * 4 + first + partial);
-    k.when((k.warp() == 0) & (k.lane() % 4 == 0), [&] { k.store(Space::kGlobal, line + UnitLayout::kSquares, {sum}); });
+    k.when((k.warp() == 0) & (k.lane() % 4 == 0),
+           [&] { k.store(Space::kGlobal, line + UnitLayout::kStatistic, {sum}); });
   }
-  k.launch(p.depth.factor / layout.unit);
+  k.launch(p.depth.number / layout.unit);
 }
 
 /// One unit of the input as B fragments.
@@ -92,9 +95,9 @@ class MmaGemv {
         t_(t),
         layout_{t.unit},
         input_(std::move(input)),
-        depth_(static_cast<int>(p.depth.factor)),
+        depth_(static_cast<int>(p.depth.number)),
         sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)),
-        squares_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
+        statistics_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
     if (ring) ring_.emplace(k_, *ring);
     k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
   }
@@ -102,12 +105,14 @@ class MmaGemv {
   void build() {
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    for (const Matrix& matrix : p_.matrices) runs_.push_back(own_rows(k_, matrix));
+    const Expr blocks = streaming_blocks(p_, t_.tiles * kRows, 1);
+    const BlockShare share(k_, p_, blocks);
+    for (const Matrix& matrix : p_.matrices) runs_.push_back(own_rows(k_, share, matrix));
     const Value consumer = ring_ ? k_.warp() < t_.warps : Value(true);
     k_.when(!consumer, [&] { produce(); });
     k_.await_previous();
     k_.when(consumer, [&] { consume(); });
-    k_.launch(streaming_grid(p_, t_.tiles * kRows, 1));
+    k_.launch(blocks);
   }
 
  private:
@@ -136,19 +141,19 @@ class MmaGemv {
   }
 
   void consume() {
-    Var squares = k_.variable(Value::f32(0));
+    Var statistic = k_.variable(Value::f32(0));
     k_.loop(0, depth_, t_.stage_columns(), [&](const Value& column) {
       // A warp past the end of K repeats the stage's first unit, and its sums are dropped.
       const Value live = depth_ % t_.stage_columns() == 0 ? Value(true) : column + k_.warp() * t_.unit < depth_;
       const Value offset = select(live, k_.warp() * t_.unit, 0);
       const Value unit = k_.pointer(input_).value + (column + offset) / t_.unit * layout_.bytes();
       const Input x = read_input(unit);
-      if (p_.norm)
-        squares += select(
-            live, k_.load(Space::kGlobal, Type::kF32, unit + layout_.line(k_.lane() / 4) + UnitLayout::kSquares), 0);
+      if (p_.scales())
+        statistic += select(
+            live, k_.load(Space::kGlobal, Type::kF32, unit + layout_.line(k_.lane() / 4) + UnitLayout::kStatistic), 0);
       for (size_t m = 0; m < runs_.size(); m++) multiply(m, column, offset, live, x);
     });
-    if (p_.norm) k_.when(quarter() == 0, [&] { k_.store(Space::kShared, k_.thread() + squares_, {squares}); });
+    if (p_.scales()) k_.when(quarter() == 0, [&] { k_.store(Space::kShared, k_.thread() + statistics_, {statistic}); });
     sync_consumers(k_, t_.warps);
     finish();
   }
@@ -277,22 +282,22 @@ class MmaGemv {
 
   void finish() {
     p_.for_each_group([&](const Group& group, size_t first) {
-      k_.loop(
-          k_.thread(), ceil_div(runs_[first].count, kRows) * (kRows * kGemvTokens), t_.warps * kWarpSize,
-          [&](const Value& item) {
-            const Value row = item / (kRows * kGemvTokens) * kRows + item % kRows;
-            const Value token = item / kRows % kGemvTokens;
-            const Value in_fragment = (row % 8 * 4 + token / 2) * 4 + row / 8 % 2 * 2 + token % 2;
-            k_.when((row < runs_[first].count) & (token < p_.token_count(k_)), [&] {
-              std::vector<Values> results;
-              for (size_t m = first; m < first + group.anchors.size(); m++) {
-                const Value sum = sum_over_warps(sums_at(m, row, 0) + in_fragment * 4, kTileBytes);
-                results.push_back(
-                    {p_.norm ? sum * p_.norm_factor(k_, sum_over_warps(token * 4 + squares_, kGemvTokens * 4)) : sum});
-              }
-              k_.finish(group, {token, runs_[first].first + row}, results);
-            });
-          });
+      k_.loop(k_.thread(), ceil_div(runs_[first].count, kRows) * (kRows * kGemvTokens), t_.warps * kWarpSize,
+              [&](const Value& item) {
+                const Value row = item / (kRows * kGemvTokens) * kRows + item % kRows;
+                const Value token = item / kRows % kGemvTokens;
+                const Value in_fragment = (row % 8 * 4 + token / 2) * 4 + row / 8 % 2 * 2 + token % 2;
+                k_.when((row < runs_[first].count) & (token < p_.token_count(k_)), [&] {
+                  const Value factor =
+                      p_.scales() ? p_.row_factor(k_, token, sum_over_warps(token * 4 + statistics_, kGemvTokens * 4))
+                                  : Value();
+                  std::vector<Values> results;
+                  for (size_t m = first; m < first + group.anchors.size(); m++)
+                    results.push_back(
+                        {p_.corrected(sum_over_warps(sums_at(m, row, 0) + in_fragment * 4, kTileBytes), factor, {})});
+                  k_.finish(group, {token, runs_[first].first + row}, results);
+                });
+              });
     });
   }
 
@@ -302,19 +307,20 @@ class MmaGemv {
   UnitLayout layout_;
   Expr input_;
   int depth_;
-  int sums_, squares_;
+  int sums_, statistics_;
   std::optional<Ring> ring_;
   std::vector<RowRun> runs_;
 };
 
-}  // namespace
-
-bool gemv_mma(const Case& c, const Products& p, bool ring) {
-  if (!c.has(Feature::kWideMma) ||
-      !std::ranges::all_of(p.matrices, [](const Matrix& m) { return is_block(m.type) && m.fast; }))
-    return false;
-  Tiles t{.unit = power_of_two_in(p.depth.factor, 256)};
-  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.factor / t.unit));
+Offer offer(const Case& c, const Step& step, bool ring) {
+  const Products p(c, step);
+  if (!is_block(p.matrices[0].type)) return Offer::decline("it takes block weights");
+  if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
+  if (!p.matrices[0].fast)
+    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
+  if (p.needs_statistics_first()) return Offer::decline("it cannot take the statistics that its input needs first");
+  Tiles t{.unit = power_of_two_in(p.depth.number, 256)};
+  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.number / t.unit));
   t.tiles = std::max(c.choose("mma.tiles", ring ? 16 : 8) / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
@@ -322,14 +328,21 @@ bool gemv_mma(const Case& c, const Products& p, bool ring) {
     for (const Matrix& matrix : p.matrices) pitch = std::max(pitch, t.pitch(matrix));
     plan = plan_ring(c, p, static_cast<int>(t.own_shared_bytes(p)), pitch * kRows, kRows, t.warps);
   }
-  if (ring ? !plan : t.own_shared_bytes(p) > kPortableSharedBytes) return false;
-  const UnitLayout layout{t.unit};
-  const Workspace::Slot input = c.lowering().workspace.take(p.depth.factor / t.unit * layout.bytes());
-  quantise_input(c, p, layout, input.address);
-  MmaGemv(c, p, t, plan, input.address).build();
-  c.lowering().workspace.release(input);
-  schedule_elementwise(c, p.tail);
-  return true;
+  if (ring ? !plan : t.own_shared_bytes(p) > kPortableSharedBytes)
+    return Offer::decline("it does not fit in shared memory");
+  return offer_streaming(c, p, ring, [p, t, plan](const Case& calls) {
+    const UnitLayout layout{t.unit};
+    Workspace& workspace = calls.lowering().workspace;
+    const Workspace::Slot input = workspace.take(p.depth.number / t.unit * layout.bytes());
+    quantise_input(calls, p, layout, input.address);
+    MmaGemv(calls, p, t, plan, input.address).build();
+    workspace.release(input);
+  });
 }
+
+}  // namespace
+
+Offer gemv_mma_ring(const Case& c, const Step& step) { return offer(c, step, true); }
+Offer gemv_mma(const Case& c, const Step& step) { return offer(c, step, false); }
 
 }  // namespace kgen

@@ -5,6 +5,7 @@
 #include "compiler/kernel/math.h"
 #include "compiler/quant/block_reader.h"
 #include "compiler/schedules/gemv/epilogue.h"
+#include "compiler/schedules/gemv/gemv.h"
 
 namespace kgen {
 namespace {
@@ -42,12 +43,10 @@ int dense_slice(int64_t depth, int vector) {
 
 int dense_vector(const Products& p) { return 16 / std::max(info(p.matrices[0].type).bytes, 2); }
 
+/// Empty if a team cannot span a row.
 std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
-  const auto quantised = [&](const Matrix& m) { return is_block(m.type) && m.fast && c.has(Feature::kDp4a); };
-  const auto dense = [&](const Matrix& m) { return !is_block(m.type) && m.type == p.matrices[0].type; };
-  const int64_t depth = p.depth.factor;
-  Tiles t{.blocks = std::ranges::all_of(p.matrices, quantised)};
-  if (p.most_tokens(c) != 1 || (!t.blocks && !std::ranges::all_of(p.matrices, dense))) return std::nullopt;
+  const int64_t depth = p.depth.number;
+  Tiles t{.blocks = is_block(p.matrices[0].type)};
   t.slice = t.blocks ? power_of_two_in(depth, 64) : dense_slice(depth, dense_vector(p));
   if (t.slice == 0 || depth / t.slice > int64_t{15} * kWarpSize) return std::nullopt;
   t.slices = static_cast<int>(depth / t.slice);
@@ -56,12 +55,12 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
   t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
   t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size()) / 2 * 2;
-  if (GemvEpilogue::rehearses(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
+  if (GemvEpilogue::loads_early(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
   t.by_rows = GemvEpilogue::reorders(c, p);
   for (const Matrix& matrix : p.matrices) {
     // A block with few rows spreads them over all of its teams.
-    const auto share = static_cast<int>(std::bit_ceil<uint64_t>(
-        std::min<int64_t>(ceil_div(c.bound(matrix.outputs), int64_t{kTypicalSms} * t.teams), 4)));
+    const auto share = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(
+        ceil_div(c.bound(matrix.outputs * (p.grouped ? p.tokens : 1)), int64_t{kTypicalSms} * t.teams), 4)));
     const int fit = std::min((c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams), share);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
                                      std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
@@ -79,31 +78,38 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        epilogue_(k_, p, t.warps()),
-        depth_(static_cast<int>(p.depth.factor)),
+        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
+        share_(k_, p, blocks_),
+        input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
+        epilogue_(k_, p, share_, t.warps()),
+        depth_(static_cast<int>(p.depth.number)),
         partials_(k_.shared(kPartialBytes)),
-        squares_(k_.shared(int64_t{kWarpSize} * 4)) {
-    if (t.blocks) levels_ = k_.shared(depth_), scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
+        statistics_(k_.shared(int64_t{kWarpSize} * 4)) {
+    if (t.blocks) {
+      levels_ = k_.shared(depth_);
+      scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
+    }
     if (ring) ring_.emplace(k_, *ring);
     k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
   }
 
   static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
-    return kPartialBytes + kWarpSize * 4 + (t.blocks ? p.depth.factor + p.depth.factor / kGroup * 4 + 16 : 0);
+    return kPartialBytes + kWarpSize * 4 + p.statistics_bytes() +
+           (t.blocks ? p.depth.number + p.depth.number / kGroup * 4 + 16 : 0);
   }
 
   void build() {
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    runs_ = epilogue_.share_rows();
-    k_.when(ring_ ? k_.warp() < t_.warps() : Value(true), [&] { consume(); }, [&] { produce(), k_.await_previous(); });
-    k_.launch(streaming_grid(p_, t_.most_rows, ring_ ? 1 : 2));
+    k_.when(ring_ ? k_.warp() < t_.warps() : Value(true), [&] { consume(); }, [&] { produce(); });
+    k_.launch(p_.grouped ? blocks_ * p_.tokens : blocks_);
   }
 
  private:
   int stage_rows(size_t m) const { return t_.rows_each[m] * t_.teams; }
   Address row_address(size_t m, const Value& row) {
-    return k_.address(p_.matrices[m].weight, {epilogue_.row_of(m, runs_[m].first + row), Value::u32(0)}, 1);
+    const Value own = epilogue_.row_of(m, epilogue_.rows(m).first + row);
+    return k_.address(p_.matrices[m].weight, {p_.weight_row(k_, p_.matrices[m], pick_, own), Value::u32(0)}, 1);
   }
   Value team_thread() { return k_.thread() % (t_.team_warps * kWarpSize); }
   /// Threads past the end of the row repeat its last slice, and their sums are dropped.
@@ -114,40 +120,44 @@ class StreamGemv {
   }
 
   void produce() {
-    for (size_t m = 0; ring_ && m < runs_.size(); m++) {
-      k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& row) {
+    const bool early = k_.is_constant(p_.experts);
+    if (!early) k_.await_previous();
+    pick_ = p_.pick(k_, share_.token);
+    for (size_t m = 0; ring_ && m < p_.matrices.size(); m++) {
+      k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& row) {
         const Value own = t_.by_rows ? k_.lane() : Value::u32(0);
-        const Value rows = min(runs_[m].count - row, stage_rows(m));
+        const Value rows = min(epilogue_.rows(m).count - row, stage_rows(m));
         fill_covering(*ring_, own * t_.pitch(p_.matrices[m], depth_), row_address(m, row + own),
                       (t_.by_rows ? (own < rows).to(Type::kU32) : rows) * row_bytes(p_.matrices[m], depth_));
       });
     }
+    if (early) k_.await_previous();
   }
 
   void consume() {
-    epilogue_.rehearse(Frame::Pass::kBeforeWait);
-    k_.await_previous();
-    epilogue_.rehearse(Frame::Pass::kAfterWait);
-    Var squares = k_.variable(Value::f32(0));
-    const Values x = t_.blocks ? stage_input(squares) : read_input(squares);
-    if (p_.norm) {
+    epilogue_.await_previous();
+    pick_ = p_.pick(k_, share_.token);
+    Var statistic = k_.variable(Value::f32(0));
+    Values x;
+    p_.with_statistics(k_, input_row_, t_.warps() * kWarpSize,
+                       [&] { x = t_.blocks ? stage_input(statistic) : read_input(statistic); });
+    if (p_.scales()) {
       const Value counts = t_.blocks ? Value(true) : is_active() & (k_.warp() < t_.team_warps);
-      const Value sum = across_lanes(k_, select(counts, squares, 0), add);
-      k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + squares_, {sum}); });
+      const Value sum = across_lanes(k_, select(counts, statistic, 0), add);
+      k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + statistics_, {sum}); });
     }
     if (t_.blocks) sync_consumers(k_, t_.warps());
-    for (size_t m = 0; m < runs_.size(); m++)
+    for (size_t m = 0; m < p_.matrices.size(); m++)
       multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
     sync_consumers(k_, t_.warps());
-    const Value factor = p_.norm ? p_.norm_factor(k_, sum_of(squares_, t_.warps())) : Value();
+    const Value factor = p_.scales() ? p_.row_factor(k_, input_row_, sum_of(statistics_, t_.warps())) : Value();
     epilogue_.finish([&](size_t m, const Value& row) {
-      const Value sum = sum_of(partial(m, row, 0), t_.team_warps);
-      return p_.norm ? sum * factor : sum;
+      return p_.corrected(sum_of(partial(m, row, 0), t_.team_warps), factor, pick_);
     });
   }
 
   /// All consumers quantise the input into shared memory. Every load is issued before the first is used.
-  Values stage_input(Var& squares) {
+  Values stage_input(Var& statistic) {
     const int threads = t_.warps() * kWarpSize;
     const int vectors = depth_ > threads * 8 ? 4 : 2;  // Of four elements, in each thread's share of a group.
     const int lanes = kGroup / 4 / vectors;
@@ -166,7 +176,7 @@ class StreamGemv {
         loaded.push_back(k_.guarded(is_live(first), Value::f32(0), size_t{4} * vectors, [&] {
           Values x;
           for (int v = 0; v < vectors; v++)
-            for (const Value& element : p_.read_input(k_, {Value::u32(0), column_of(first, v)}, 4, squares))
+            for (const Value& element : p_.read_input(k_, {input_row_, column_of(first, v)}, 4, statistic))
               x.push_back(element);
           return x;
         }));
@@ -184,11 +194,11 @@ class StreamGemv {
   }
 
   /// A dense slice is vectors a whole team apart, so that neighbouring lanes read neighbouring bytes.
-  Values read_input(Var& squares) {
+  Values read_input(Var& statistic) {
     const int vector = dense_vector(p_);
     Values x;
     for (int i = 0; i < t_.slice; i += vector)
-      for (const Value& element : p_.read_input(k_, {Value::u32(0), slice() * vector + i * t_.slices}, vector, squares))
+      for (const Value& element : p_.read_input(k_, {input_row_, slice() * vector + i * t_.slices}, vector, statistic))
         x.push_back(element);
     return x;
   }
@@ -253,11 +263,11 @@ class StreamGemv {
     const int each = t_.rows_each[m];
     const int pitch = t_.pitch(p_.matrices[m], depth_);
     const Value own = k_.warp() / t_.team_warps * each;
-    k_.loop(0, runs_[m].count, stage_rows(m), [&](const Value& first) {
+    k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& first) {
       Values sums(each);
       const auto use = [&](const std::optional<Value>& stage) {
         for (int r = 0; r < each; r++) {
-          const Value row = min(own + r, runs_[m].count - first - 1);
+          const Value row = min(own + r, epilogue_.rows(m).count - first - 1);
           const Address at = !stage       ? row_address(m, first + row)
                              : t_.by_rows ? covered(*stage + row * pitch, row_address(m, first + row))
                                           : covered(*stage, row_address(m, first)).plus(row * pitch, pitch);
@@ -267,7 +277,7 @@ class StreamGemv {
       ring_ ? ring_->drain(use) : use(std::nullopt);
       const Value sum = sum_each_across_warp(k_, sums);
       const Value row = first + own + k_.lane() / (kWarpSize / each);
-      k_.when((k_.lane() % (kWarpSize / each) == 0) & (row < runs_[m].count),
+      k_.when((k_.lane() % (kWarpSize / each) == 0) & (row < epilogue_.rows(m).count),
               [&] { k_.store(Space::kShared, partial(m, row, k_.warp() % t_.team_warps), {sum}); });
     });
   }
@@ -281,32 +291,44 @@ class StreamGemv {
   Frame k_;
   const Products& p_;
   Tiles t_;
+  Expr blocks_;
+  BlockShare share_;
+  Value input_row_;
+  Pick pick_;  ///< Each role finds it for itself.
   GemvEpilogue epilogue_;
   int depth_;
-  int partials_, squares_, levels_ = 0, scales_ = 0;
+  int partials_, statistics_, levels_ = 0, scales_ = 0;
   std::optional<Ring> ring_;
-  std::vector<RowRun> runs_;
 };
 
-}  // namespace
-
-bool gemv_stream(const Case& c, const Products& p, bool ring) {
+Offer offer(const Case& c, const Step& step, bool ring) {
+  const Products p(c, step);
+  if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
+  if (p.most_tokens(c) != 1) return Offer::decline("it takes one token");
+  if (is_block(p.matrices[0].type) && !c.has(Feature::kDp4a)) return Offer::decline("block weights need dp4a");
+  if (is_block(p.matrices[0].type) && !p.matrices[0].fast)
+    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
   const std::optional<Tiles> tiles = choose_tiles(c, p, ring);
-  if (!tiles) return false;
+  if (!tiles) return Offer::decline("K is too long for one block, or not a multiple of a 16-byte vector");
   std::optional<Ring::Plan> plan;
   if (ring) {
     int64_t stage = 0;
     for (size_t m = 0; m < p.matrices.size(); m++) {
-      const int pitch = tiles->pitch(p.matrices[m], p.depth.factor);
+      const int pitch = tiles->pitch(p.matrices[m], p.depth.number);
       stage = std::max(stage,
                        round_up(int64_t{pitch} * tiles->rows_each[m] * tiles->teams + (pitch % 16 == 0 ? 0 : 16), 16));
     }
     plan = plan_ring(c, p, static_cast<int>(StreamGemv::own_shared_bytes(p, *tiles)), static_cast<int>(stage),
                      tiles->by_rows ? std::ranges::max(tiles->rows_each) * tiles->teams : 1, tiles->warps());
-    if (!plan) return false;
+    if (!plan) return Offer::decline("two stages do not fit in shared memory");
   }
-  StreamGemv(c, p, *tiles, plan).build();
-  return true;
+  return offer_streaming(c, p, ring,
+                         [p, t = *tiles, plan](const Case& calls) { StreamGemv(calls, p, t, plan).build(); });
 }
+
+}  // namespace
+
+Offer gemv_ring(const Case& c, const Step& step) { return offer(c, step, true); }
+Offer gemv_stream(const Case& c, const Step& step) { return offer(c, step, false); }
 
 }  // namespace kgen

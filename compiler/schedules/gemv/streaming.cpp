@@ -6,29 +6,8 @@ namespace kgen {
 namespace {
 
 constexpr int kCopyUnit = 16;
-const Parameter* parameter_of(const Case& c, const Matrix& matrix) {
-  const auto storage = c.lowering().storage.find(matrix.weight);
-  return storage == c.lowering().storage.end() ? nullptr : storage->second.parameter;
-}
 
-}  // namespace
-
-bool can_stream(const Case& c, const Products& p) {
-  constexpr int64_t kLongestRow = 1 << 20;
-  return p.linear && p.type == Type::kF32 && p.depth.is_fixed() && p.depth.factor > 0 &&
-         p.depth.factor <= kLongestRow && std::ranges::all_of(p.matrices, [&](const Matrix& m) {
-           const Parameter* parameter = parameter_of(c, m);
-           return parameter && !parameter->strided;
-         });
-}
-
-bool can_use_ring(const Case& c, const Products& p) {
-  return std::ranges::all_of(p.matrices, [&](const Matrix& m) {
-    return parameter_of(c, m)->role == Parameter::kConst &&
-           c.vector(m.outputs * Dim(row_bytes(m, p.depth.factor)), kCopyUnit) == kCopyUnit;
-  });
-}
-
+/// The shared memory that a block may use.
 int ring_budget(const Case& c, const Products& p) {
   // The driver keeps 1 KiB of an SM's shared memory for each block.
   const int whole = c.target().shared_kib_per_block;
@@ -37,6 +16,41 @@ int ring_budget(const Case& c, const Products& p) {
                                            : c.target().shared_kib_per_sm / 2 - 1),
                   whole)
          << 10;
+}
+
+}  // namespace
+
+std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ring) {
+  constexpr int64_t kLongestRow = 1 << 20;
+  if (!p.linear) return Offer::decline("it takes linear, whose weights have rows along K");
+  if (p.type != Type::kF32) return Offer::decline("it sums in f32");
+  if (!p.depth.is_fixed()) return Offer::decline("K is open", "write K as a number, or give it with -D");
+  if (p.depth.number == 0 || p.depth.number > kLongestRow)
+    return Offer::decline(strf("K is not between 1 and {}", kLongestRow));
+  if (ring && c.choose("ring", 1) == 0) return Offer::decline("ring=0 is pinned");
+  for (const Matrix& m : p.matrices) {
+    const std::optional<Storage> storage = c.dense_storage(m.weight);
+    if (!storage)
+      return Offer::decline("the weights are computed, or have gaps",
+                            "pass the weights without `strided`, and take only whole rows of them");
+    if (!ring) continue;
+    if (!storage->is_const()) return Offer::decline("the weights are not const, so they cannot be fetched early");
+    if (c.vector(p.stack_size * m.outputs * Dim(row_bytes(m, p.depth.number)), kCopyUnit) != kCopyUnit)
+      return Offer::decline("the weights may not end on 16 bytes");
+  }
+  return std::nullopt;
+}
+
+Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function<void(const Case&)> build) {
+  // Plain PTX also runs on later cards, which may have less shared memory.
+  const bool travels = ring && c.lowering().options.for_any_card && c.target().kind == Target::kPlain;
+  Expr fits = travels ? at_most(ring_budget(c, p), Expr::named(kSharedLimitName)) : 1;
+  for (const Matrix& m : p.matrices)
+    if (p.grouped && c.bound(p.tokens * m.outputs) > kMaxGridX)
+      fits = both(fits, at_most(p.tokens * m.outputs, kMaxGridX));
+  return {.when = fits,
+          .build = std::move(build),
+          .why_not = "the card has too little shared memory, or the grid is too large"};
 }
 
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
@@ -49,27 +63,42 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
                     : !one && p.weight_bytes(c) > kLargeWeights ? 54 << 10
                                                                 : 36 << 10;
   const int most = one && p.weight_bytes(c) <= kLargeWeights ? 2 : Ring::kMostStages;
-  const int in_flight = c.choose("ring.in_flight", std::min(static_cast<int>(ceil_div(bytes, stage_bytes)), most));
-  return Ring::Plan{stages, stage_bytes, in_flight, copiers, consumer_warps, c.choose("ring.evict_first", 1) == 1};
+  // Experts are known only after the wait, so there is no earlier launch whose loads they could delay.
+  const int usual = p.experts != kAbsent ? stages : std::min(static_cast<int>(ceil_div(bytes, stage_bytes)), most);
+  return Ring::Plan{.stages = stages,
+                    .stage_bytes = stage_bytes,
+                    .in_flight = c.choose("ring.in_flight", usual),
+                    .copiers = copiers,
+                    .consumer_warps = consumer_warps,
+                    .evict_first = c.choose("ring.evict_first", 1) == 1};
 }
 
 int row_bytes(const Matrix& matrix, int64_t columns) { return static_cast<int>(bytes_of(matrix.type, columns)); }
 
-RowRun own_rows(Frame& k, const Matrix& matrix, int granule) {
-  const Value rows = k.dim(matrix.outputs) / granule;
-  const Value each = rows / k.blocks();
-  const Value extra = (rows % k.blocks()).to(Type::kU32);
-  return {(each * k.block() + min(k.block(), extra)) * granule,
-          (each.to(Type::kU32) + (k.block() < extra).to(Type::kU32)) * granule};
+BlockShare::BlockShare(Frame& k, const Products& p, const Expr& blocks_of_a_token)
+    : token(Value::u32(0)), number(k.block()), count(p.grouped ? k.narrow(blocks_of_a_token) : k.blocks()) {
+  if (!p.grouped) return;
+  token = number / count;
+  number = number % count;
 }
 
-Expr streaming_grid(const Products& p, int most_rows, int blocks_per_sm) {
+RowRun own_rows(Frame& k, const BlockShare& share, const Matrix& matrix, int granule) {
+  const Value rows = k.dim(matrix.outputs) / granule;
+  const Value each = rows / share.count;
+  const Value extra = (rows % share.count).to(Type::kU32);
+  return {.first = (each * share.number + min(share.number, extra)) * granule,
+          .count = (each.to(Type::kU32) + (share.number < extra).to(Type::kU32)) * granule};
+}
+
+Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm) {
+  constexpr int kFewestRows = 4;
   Expr rows = p.matrices[0].outputs;
   for (const Matrix& matrix : p.matrices)
     if (matrix.outputs != p.matrices[0].outputs) rows = max(rows, matrix.outputs);
   const Expr wave = Expr::named(kSmCountName) * blocks_per_sm;
-  constexpr int kFewestRows = 4;
-  return min(ceil_div(ceil_div(rows, most_rows), wave) * wave, ceil_div(rows, std::min(kFewestRows, most_rows)));
+  const Expr tokens = p.grouped ? Expr(p.tokens) : 1;
+  const Expr whole_waves = ceil_div(ceil_div(rows, most_rows) * tokens, wave) * wave;
+  return min(whole_waves / tokens, ceil_div(rows, std::min(kFewestRows, most_rows)));
 }
 
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes) {

@@ -8,12 +8,10 @@
 
 namespace kgen {
 
-/// `linear` over dense, stored weights with a fixed K, summed in f32.
-bool can_stream(const Case& c, const Products& p);
-/// The weights may be read before the wait, and whole 16-byte units cover them exactly.
-bool can_use_ring(const Case& c, const Products& p);
-/// The shared memory that a block may use.
-int ring_budget(const Case& c, const Products& p);
+/// Why these products cannot be streamed, if they cannot.
+std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ring);
+/// For the calls in which the card has room for the ring, and the grid for the blocks.
+Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function<void(const Case&)> build);
 
 /// The ring that fits beside `other_bytes`; empty if two stages do not.
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
@@ -22,15 +20,24 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
 /// Bytes of `columns` elements of a row.
 int row_bytes(const Matrix& matrix, int64_t columns);
 
+/// In a grouped product each token has blocks of its own.
+struct BlockShare {
+  BlockShare(Frame& k, const Products& p, const Expr& blocks_of_a_token);
+
+  Value token;
+  Value number, count;  ///< Among the blocks of that token.
+};
+
 /// The rows of a matrix that this block owns.
 struct RowRun {
   Value first;
   Value count;
 };
 /// In whole multiples of `granule`.
-RowRun own_rows(Frame& k, const Matrix& matrix, int granule = 1);
-/// A grid that fills the SMs evenly and gives no block more than `most_rows` rows of a matrix.
-Expr streaming_grid(const Products& p, int most_rows, int blocks_per_sm);
+RowRun own_rows(Frame& k, const BlockShare& share, const Matrix& matrix, int granule = 1);
+/// So many blocks that they fill the SMs evenly and none has more than `most_rows` rows of a matrix. In a grouped
+/// product they are those of one token.
+Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm);
 
 /// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);

@@ -8,9 +8,9 @@ namespace {
 
 using Folders = std::map<std::string, std::vector<std::string>>;
 
-/// For each folder, those in its last column.
-Folders documented_folders() {
-  const std::regex row(R"(\| `(\w+)/` \|.*\|([^|]*)\|)");
+/// For each folder within `parent`, those in its last column.
+Folders documented_folders(const std::string& parent = "") {
+  const std::regex row(strf(R"(\| `{}(\w+)/` \|.*\|([^|]*)\|)", parent));
   Folders folders;
   std::smatch found;
   for (const std::string& line : split(read_file(source_path("docs/architecture.md"), SIZE_MAX), "\n"))
@@ -24,23 +24,29 @@ bool may_use(const Folders& folders, const std::string& user, const std::string&
          });
 }
 
-TEST(Layers, IncludesFollowTheFolderTable) {
-  const Folders folders = documented_folders();
-  const std::regex include(R"(#include ["<]([\w.]+)/.*)");
+/// Returns how many includes it has checked.
+int check_includes(const std::string& parent) {
+  const Folders folders = documented_folders(parent);
+  const std::regex include(strf(R"(#include ["<]{}([\w.]+)/.*)", parent));
   int includes = 0;
   for (const auto& [folder, uses] : folders) {
-    for (const auto& file : std::filesystem::recursive_directory_iterator(source_path(folder))) {
+    for (const auto& file : std::filesystem::recursive_directory_iterator(source_path(parent + folder))) {
       if (!file.is_regular_file()) continue;
       for (const std::string& line : split(read_file(file.path(), SIZE_MAX), "\n")) {
         std::smatch found;
         if (!line.starts_with("#include") || !std::regex_match(line, found, include)) continue;
-        if (!std::filesystem::is_directory(source_path(found[1]))) continue;
+        if (!std::filesystem::is_directory(source_path(parent + found[1].str()))) continue;
         EXPECT_TRUE(may_use(folders, folder, found[1])) << file.path() << ": " << line;
         includes++;
       }
     }
   }
-  EXPECT_GT(includes, 100) << "the table was not found";
+  return includes;
+}
+
+TEST(Layers, IncludesFollowTheFolderTables) {
+  EXPECT_GT(check_includes(""), 100) << "the table was not found";
+  EXPECT_GT(check_includes("compiler/"), 50) << "the compiler's table was not found";
 }
 
 TEST(Layers, TheTableHasEveryFolderOfTheProduct) {

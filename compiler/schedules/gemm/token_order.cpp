@@ -1,0 +1,142 @@
+#include "compiler/schedules/gemm/token_order.h"
+
+#include "compiler/kernel/reduction.h"
+
+namespace kgen {
+
+TokenOrder::TokenOrder(const Case& c, const Products& p) : case_(c), p_(p) {
+  if (p.experts == kAbsent) return;
+  Expr bytes = Expr(p.tokens) * 4;
+  for (const int height : kHeights) bytes = bytes + tiles(height) * kEntryBytes;
+  slot_ = c.lowering().workspace.take(bytes);
+  sort();
+}
+
+TokenOrder::~TokenOrder() {
+  if (slot_) case_.lowering().workspace.release(*slot_);
+}
+
+Expr TokenOrder::tiles(int height) const {
+  // The last tile of each expert may be short, and the bad ids count as one more expert.
+  if (p_.experts != kAbsent) return Expr(p_.tokens) / height + min(Expr(p_.stack_size) + 1, p_.tokens);
+  return ceil_div(Expr(p_.run), height) * (p_.grouped ? Expr(p_.tokens) / p_.run : 1);
+}
+
+Expr TokenOrder::list_at(int height) const {
+  Expr address = slot_.value().address;
+  for (const int lower : kHeights)
+    if (lower < height) address = address + tiles(lower) * kEntryBytes;
+  return address;
+}
+
+Value TokenOrder::order_at(Frame& k, const Value& place) const {
+  return k.pointer(list_at(kHeights.back() + 1)).value + place.to(Type::kU64) * 4;
+}
+
+TokenTile TokenOrder::tile(Frame& k, int height, const Value& number) const {
+  if (is_sorted()) {
+    ensure(std::ranges::count(kHeights, height) == 1, "no list has tiles of this height");
+    const Values entry =
+        k.load(Space::kGlobal, Type::kU32, k.pointer(list_at(height)).value + number.to(Type::kU64) * kEntryBytes, 4);
+    const Value valid = entry[2] < k.narrow(p_.stack_size);
+    return {.first = entry[0],
+            .end = entry[1],
+            .pick = {.matrix = select(valid, entry[2], 0), .valid = valid},
+            // The assembler keeps wgmma asynchronous only under a condition that it knows to be the same in all lanes.
+            .live = k.op("vote.any", {entry[0] < entry[1]})};
+  }
+  const Value run = k.dim(p_.run);
+  if (!p_.grouped) return {.first = number.to(run.type()) * height, .end = run};
+  const Value each = k.narrow(ceil_div(Expr(p_.run), height));
+  const Value start = (number / each * run).to(Type::kU32);
+  return {.first = (start + number % each * height).to(Type::kU32),
+          .end = (start + run).to(Type::kU32),
+          .pick = p_.pick(k, start)};
+}
+
+Value TokenOrder::token_at(Frame& k, const Value& place) const {
+  return is_sorted() ? k.load(Space::kGlobal, Type::kU32, order_at(k, place)) : place;
+}
+
+Value TokenOrder::input_row(Frame& k, const TokenTile& tile, const Value& place) const {
+  return p_.input_row(k, token_at(k, min(place, tile.end - 1)));
+}
+
+void TokenOrder::finish(Frame& k, const TokenTile& tile, const Index& at, const std::vector<Vars>& sums, int first,
+                        int count, const Value& factor) const {
+  std::vector<Values> results(sums.size());
+  for (size_t m = 0; m < sums.size(); m++)
+    for (int n = first; n < first + count; n++) results[m].push_back(p_.corrected(sums[m][n], factor, tile.pick));
+  k.when((at.row < tile.end) & (at.column < k.dim(p_.matrices[0].outputs)),
+         [&] { k.finish(p_.step[0], {token_at(k, at.row), at.column}, results); });
+}
+
+/// A thread takes an expert. It turns that expert's count into its first place, and lists its tiles.
+void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
+  const Value last = k.narrow(p_.stack_size);
+  const auto list = [&](int height, const Value& number, const Value& first, const Value& end, const Value& expert) {
+    k.store(Space::kGlobal, k.pointer(list_at(height)).value + number.to(Type::kU64) * kEntryBytes,
+            {first, end, expert, Value::u32(0)});
+  };
+  Var places = k.variable(Value::u32(0));
+  Vars listed = k.variables(kHeights.size(), Value::u32(0));
+  k.sure_loop(0, last + 1, k.threads(), [&](const Value& first_expert) {
+    const Value expert = first_expert + k.thread();
+    const Value count = k.guarded(expert <= last, Value::u32(0), 1,
+                                  [&] { return k.load(Space::kShared, Type::kU32, counters + expert * 4, 1); })[0];
+    const Prefix before = prefix_across_block(k, count);
+    const Value first = places + before.before;
+    places += before.total;
+    k.when(expert <= last, [&] { k.store(Space::kShared, counters + expert * 4, {first}); });
+    for (size_t i = 0; i < kHeights.size(); i++) {
+      const Value own = ceil_div(count, kHeights[i]);
+      const Prefix earlier = prefix_across_block(k, own);
+      k.loop(0, own, 1, [&](const Value& j) {
+        list(kHeights[i], listed[i] + earlier.before + j, first + j * kHeights[i], first + count, expert);
+      });
+      listed[i] += earlier.total;
+    }
+  });
+  const Value none = Value::u32(0);
+  for (size_t i = 0; i < kHeights.size(); i++)
+    k.loop(listed[i] + k.thread(), k.narrow(tiles(kHeights[i])), k.threads(),
+           [&](const Value& spare) { list(kHeights[i], spare, none, none, none); });
+}
+
+/// The order within an expert differs from run to run. The results do not, since a token's sums do not depend on its
+/// place in a tile.
+void TokenOrder::sort() const {
+  constexpr int kAtOnce = 8;
+  Frame k(case_, "sort_tokens", kMaxBlockThreads);
+  const Value counters = Value::u32(k.shared((case_.bound(p_.stack_size) + 1) * 4));
+  const Value last = k.narrow(p_.stack_size);
+  const Value tokens = k.narrow(p_.tokens);
+  // Several ids are loaded before the first is counted, so that their latencies overlap.
+  const auto count_all = [&](const std::function<void(const Value& token, const Value& place)>& use) {
+    k.loop(k.thread(), tokens, kAtOnce * k.threads(), [&](const Value& first) {
+      Values experts;
+      for (int i = 0; i < kAtOnce; i++) {
+        const Pick pick = p_.pick(k, min(first + i * k.threads(), tokens - 1));
+        experts.push_back(select(pick.valid, pick.matrix, last));
+      }
+      for (int i = 0; i < kAtOnce; i++) {
+        const Value token = first + i * k.threads();
+        k.when(token < tokens,
+               [&] { use(token, k.op("atomic.add.shared", {counters + experts[i] * 4, Value::u32(1)})); });
+      }
+    });
+  };
+  k.release_next();
+  k.loop(k.thread(), last + 1, k.threads(),
+         [&](const Value& expert) { k.store(Space::kShared, counters + expert * 4, {Value::u32(0)}); });
+  k.await_previous();
+  k.run("barrier");
+  count_all([](const Value&, const Value&) {});
+  k.run("barrier");
+  list_tiles(k, counters);
+  k.run("barrier");
+  count_all([&](const Value& token, const Value& place) { k.store(Space::kGlobal, order_at(k, place), {token}); });
+  k.launch(1);
+}
+
+}  // namespace kgen

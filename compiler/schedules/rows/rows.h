@@ -1,0 +1,13 @@
+// Reductions over the last dimension, with the values that are computed from them.
+#pragma once
+
+#include "compiler/plan/selection.h"
+
+namespace kgen {
+
+/// A team of threads owns a row, and keeps it in registers if it fits.
+Offer whole_rows(const Case& c, const Step& step);
+/// One reduction of a few long rows, each by many blocks. A second launch combines their parts.
+Offer rows_in_parts(const Case& c, const Step& step);
+
+}  // namespace kgen

@@ -1,0 +1,113 @@
+#include "ir/text/library.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "built_in_library.h"
+#include "support/files.h"
+
+namespace kgen {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kBuiltInName = "nn.kg";
+
+/// Passes over tokens up to one of `ends` that is outside any brackets, or to the end of the file.
+void skip_to(Lexer& lexer, std::initializer_list<std::string_view> ends) {
+  for (int depth = 0; lexer.peek().kind != Token::kEnd; lexer.next()) {
+    if (depth <= 0 && std::ranges::count(ends, lexer.peek().text) > 0) return;
+    if (lexer.at("(") || lexer.at("[")) depth++;
+    if (lexer.at(")") || lexer.at("]")) depth--;
+  }
+}
+
+}  // namespace
+
+Function parse_function(Lexer& lexer) {
+  Function function;
+  const Location start = lexer.expect_name("the function's name").at;
+  lexer.expect("(", "before the parameters");
+  std::set<std::string_view> names;
+  lexer.list(")", [&] {
+    const Token name = lexer.expect_name("a parameter's name");
+    if (!names.insert(name.text).second)
+      lexer.error(name.at, strf("'{}' already names a parameter", name.text), "choose another name");
+    if (lexer.at(":"))
+      lexer.error(lexer.peek().at, "a function's parameters have no types", "it takes any: remove this");
+    Function::Parameter& parameter = function.parameters.emplace_back(Function::Parameter{std::string(name.text)});
+    if (!lexer.accept("=")) return;
+    parameter.fallback = lexer.peek().at.offset;
+    skip_to(lexer, {",", ")"});
+  });
+  function.body = lexer.expect("{", "before the function's body").at.offset + 1;
+  while (lexer.peek().kind != Token::kEnd && !lexer.at("}") && !lexer.at("{")) lexer.next();
+  lexer.expect("}", "to close the function");
+  function.bytes = lexer.since(start).length;
+  return function;
+}
+
+std::map<std::string_view, const Function*> SourceUnit::visible() const {
+  std::vector<const SourceUnit*> modules = {this};
+  for (size_t i = 0; i < modules.size(); i++)
+    for (const SourceUnit* imported : modules[i]->imports)
+      if (std::ranges::count(modules, imported) == 0) modules.push_back(imported);
+  std::map<std::string_view, const Function*> all;
+  for (const bool later : {false, true})
+    for (const SourceUnit* module : modules)
+      for (const auto& [name, function] : module->functions)
+        if (module->built_in == later) all.emplace(name, &function);
+  return all;
+}
+
+const SourceUnit& Library::add(const Source& source) {
+  SourceUnit& module = modules_.emplace_back(SourceUnit{.source = &source});
+  scan(module, 0);
+  return module;
+}
+
+/// Everything else is passed over here, so that a function may follow the kernel that calls it.
+void Library::scan(SourceUnit& module, int depth) {
+  Lexer lexer(*module.source);
+  for (int braces = 0; lexer.peek().kind != Token::kEnd;) {
+    const Token word = lexer.next();
+    braces += word.text == "{" ? 1 : word.text == "}" ? -1 : 0;
+    if (braces != 0) continue;
+    if (word.text == "import" && lexer.peek().kind == Token::kString) {
+      module.imports.push_back(&import(module, lexer.next(), depth + 1));
+    } else if (word.text == "fn" && lexer.peek().kind == Token::kName) {
+      const Token name = lexer.peek();
+      Function function = parse_function(lexer);
+      function.module = &module;
+      if (!module.functions.emplace(name.text, std::move(function)).second)
+        lexer.error(name.at, strf("the function '{}' is defined twice", name.text), "rename one of them");
+    }
+  }
+}
+
+const SourceUnit& Library::import(const SourceUnit& from, const Token& name, int depth) {
+  if (depth > kMaxNesting)
+    from.source->error(name.at, strf("imports nest deeper than the limit of {}", kMaxNesting), "merge some files");
+  const std::string wanted(name.text.substr(1, name.text.size() - 2));
+  std::vector<fs::path> places = {fs::path(from.source->name()).parent_path() / wanted};
+  for (const std::string& folder : folders_) places.push_back(fs::path(folder) / wanted);
+  std::error_code ignored;
+  const auto place = std::ranges::find_if(places, [&](const fs::path& p) { return fs::is_regular_file(p, ignored); });
+  const bool built_in = place == places.end();
+  if (built_in && wanted != kBuiltInName)
+    from.source->error(name.at, strf("cannot find '{}' to import", printable(wanted)),
+                       strf("put it beside this file, or name its folder with -I; only {} is built in", kBuiltInName));
+
+  const SourceUnit*& known = by_path_[built_in ? "" : fs::canonical(*place, ignored).string()];
+  if (known) return *known;
+  if (!built_in) files_.push_back(*place);
+  const Source& source = sources_.emplace_back(built_in ? Source("<nn.kg>", kBuiltInLibrary)
+                                                        : Source(*place, read_file(*place, kMaxSourceBytes)));
+  SourceUnit& module = modules_.emplace_back(SourceUnit{.source = &source, .built_in = built_in});
+  known = &module;
+  scan(module, depth);
+  return module;
+}
+
+}  // namespace kgen
