@@ -4,14 +4,14 @@ R"ptx(// Written by kgen.
 .extern .shared .align 1024 .b8 shared[];
 
 .visible .entry probe__main(
-	.param .u64 probe__main_param_0
+	.param .u64 probe__main_param_0_cells
 )
 .maxntid 64, 1, 1
 {
 	.reg .b32 	%r<11>;
 	.reg .b64 	%rd<2>;
 
-	ld.param.b64 	%rd1, [probe__main_param_0];
+	ld.param.b64 	%rd1, [probe__main_param_0_cells];
 	mov.u32 	%r1, %tid.x;
 	ld.global.b32 	%r2, [%rd1];
 	add.s32 	%r3, %r2, %r1;

@@ -8,7 +8,7 @@ namespace kgen::test {
 /// `shares` takes several launches and a workspace.
 constexpr const char* kSimpleSource = R"(
 kernel axpy(a: f32, x: f32[N], b: f32[N]) -> (y: f32[N]) { y = a * x + b }
-kernel shares(x: f32[M, 4]) -> (y: f32[M, 4]) where M <= 64 { y = x / reshape(sum(x), [M, 1]) }
+kernel shares(x: f32[M, 4]) -> (y: f32[M, 4]) where M <= 64 { y = x / embed(sum(x, keep = true), iota(M)) }
 kernel project(x: f32[1, 8], const w: f32[2, 8]) -> (y: f32[1, 2]) { y = linear(x, w) }
 )";
 
