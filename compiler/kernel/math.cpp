@@ -171,8 +171,8 @@ Value across_lanes(Builder& k, Value value, const Combine& combine, int lanes, i
   return value;
 }
 
-Value sum_each_across_warp(Builder& k, Values values) {
-  int distance = kWarpSize / 2;
+Value sum_each_across_warp(Builder& k, Values values, int lanes) {
+  int distance = lanes / 2;
   // Each lane keeps one half of its values and hands the other half to its partner.
   for (size_t half = values.size() / 2; half > 0; half /= 2, distance /= 2) {
     const Value upper = (k.lane() & distance) != 0;

@@ -35,8 +35,8 @@ inline Value add(const Value& a, const Value& b) { return a + b; }
 /// Combines the lanes whose numbers differ in the bits from `first` up to `lanes`. Each of them gets the result.
 Value across_lanes(Builder& k, Value value, const Combine& combine, int lanes = kWarpSize, int first = 1);
 
-/// Sums each of a power-of-two number of values over the warp, sharing the shuffles. Lane l gets the sum of
-/// values[l / (32 / count)].
-Value sum_each_across_warp(Builder& k, Values values);
+/// Sums each of a power-of-two number of values over each run of `lanes` lanes, sharing the shuffles. Lane l of a run
+/// gets the sum of values[l / (lanes / count)].
+Value sum_each_across_warp(Builder& k, Values values, int lanes = kWarpSize);
 
 }  // namespace kgen

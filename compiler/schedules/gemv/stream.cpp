@@ -1,5 +1,6 @@
 // The GEMV for one token. A thread owns a slice of the columns for the whole launch, so its activations stay in
-// registers: as 8-bit values for dp4a with block weights, as floats otherwise. A team of warps spans a row.
+// registers: as 8-bit values for dp4a with block weights, as floats otherwise. A team spans a row: several
+// warps for a long one, and a part of a warp for a short one.
 #include <bit>
 
 #include "compiler/kernel/math.h"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int kGroup = 32;  // Activations that share a scale.
 constexpr int kPiece = 16;  // Activations in one 16-byte load.
+constexpr int kFewestLanes = 8;
 constexpr int kPartialBytes = 8 << 10;
 
 struct Tiles {
@@ -19,13 +21,15 @@ struct Tiles {
   int slice;   ///< Columns of a thread.
   int slices;  ///< Threads that span a row.
   int team_warps;
+  int team_lanes = kWarpSize;  ///< That a team has of each of its warps.
   int teams;
   int most_rows;               ///< Of one matrix in one block.
   std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
 
   bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
 
-  int warps() const { return team_warps * teams; }
+  int team_threads() const { return team_warps * team_lanes; }
+  int warps() const { return teams * team_threads() / kWarpSize; }
   /// Of a row in a stage.
   int pitch(const Matrix& m, int64_t depth) const {
     const int bytes = row_bytes(m, depth);
@@ -54,14 +58,19 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   // More warps make up for idle lanes, and for long rows, of which few fit a stage.
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
   t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
+  t.by_rows = GemvEpilogue::reorders(c, p);
+  if (t.blocks && !t.by_rows) {
+    t.team_lanes = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(t.slices)), kFewestLanes, kWarpSize);
+    t.teams *= kWarpSize / t.team_lanes;
+  }
   t.most_rows = kPartialBytes / 4 / t.team_warps / static_cast<int>(p.matrices.size()) / 2 * 2;
   if (GemvEpilogue::loads_early(c, p)) t.most_rows = std::min(t.most_rows, t.warps() * kWarpSize);
-  t.by_rows = GemvEpilogue::reorders(c, p);
+  const int stage_bytes = c.choose("gemv.stage_kib", streams_briefly(c, p) ? 10 : 28) << 10;
   for (const Matrix& matrix : p.matrices) {
     // A block with few rows spreads them over all of its teams.
     const auto share = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(
         ceil_div(c.bound(matrix.outputs * (p.grouped ? p.tokens : 1)), int64_t{kTypicalSms} * t.teams), 4)));
-    const int fit = std::min((c.choose("gemv.stage_kib", 28) << 10) / (row_bytes(matrix, depth) * t.teams), share);
+    const int fit = std::min(stage_bytes / (row_bytes(matrix, depth) * t.teams), share);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
                                      std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
                                : 2);
@@ -111,9 +120,9 @@ class StreamGemv {
     const Value own = epilogue_.row_of(m, epilogue_.rows(m).first + row);
     return k_.address(p_.matrices[m].weight, {p_.weight_row(k_, p_.matrices[m], pick_, own), Value::u32(0)}, 1);
   }
-  Value team_thread() { return k_.thread() % (t_.team_warps * kWarpSize); }
+  Value team_thread() { return k_.thread() % t_.team_threads(); }
   /// Threads past the end of the row repeat its last slice, and their sums are dropped.
-  Value is_active() { return t_.slices % kWarpSize == 0 ? Value(true) : team_thread() < t_.slices; }
+  Value is_active() { return t_.slices == t_.team_threads() ? Value(true) : team_thread() < t_.slices; }
   Value slice() { return select(is_active(), team_thread(), t_.slices - 1); }
   Value partial(size_t m, const Value& row, const Value& warp) const {
     return ((row + m * t_.most_rows) * t_.team_warps + warp) * 4 + partials_;
@@ -262,7 +271,7 @@ class StreamGemv {
   void multiply(size_t m, const RowProduct& product) {
     const int each = t_.rows_each[m];
     const int pitch = t_.pitch(p_.matrices[m], depth_);
-    const Value own = k_.warp() / t_.team_warps * each;
+    const Value own = k_.thread() / t_.team_threads() * each;
     k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& first) {
       Values sums(each);
       const auto use = [&](const std::optional<Value>& stage) {
@@ -275,9 +284,10 @@ class StreamGemv {
         }
       };
       ring_ ? ring_->drain(use) : use(std::nullopt);
-      const Value sum = sum_each_across_warp(k_, sums);
-      const Value row = first + own + k_.lane() / (kWarpSize / each);
-      k_.when((k_.lane() % (kWarpSize / each) == 0) & (row < epilogue_.rows(m).count),
+      const Value sum = sum_each_across_warp(k_, sums, t_.team_lanes);
+      const int lanes_of_a_sum = t_.team_lanes / each;
+      const Value row = first + own + k_.lane() % t_.team_lanes / lanes_of_a_sum;
+      k_.when((k_.lane() % lanes_of_a_sum == 0) & (row < epilogue_.rows(m).count),
               [&] { k_.store(Space::kShared, partial(m, row, k_.warp() % t_.team_warps), {sum}); });
     });
   }

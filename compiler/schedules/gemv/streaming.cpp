@@ -53,6 +53,10 @@ Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function
           .why_not = "the card has too little shared memory, or the grid is too large"};
 }
 
+bool streams_briefly(const Case& c, const Products& p) {
+  return p.experts != kAbsent && p.weight_bytes(c) <= kLargeWeights;
+}
+
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
                                     int consumer_warps) {
   const int stages =
@@ -63,8 +67,9 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
                     : !one && p.weight_bytes(c) > kLargeWeights ? 54 << 10
                                                                 : 36 << 10;
   const int most = one && p.weight_bytes(c) <= kLargeWeights ? 2 : Ring::kMostStages;
-  // Experts are known only after the wait, so there is no earlier launch whose loads they could delay.
-  const int usual = p.experts != kAbsent ? stages : std::min(static_cast<int>(ceil_div(bytes, stage_bytes)), most);
+  constexpr int kBriefBytes = 27 << 10;
+  const int usual = streams_briefly(c, p) ? std::max(static_cast<int>(ceil_div(kBriefBytes, stage_bytes)), 2)
+                                          : std::min(static_cast<int>(ceil_div(bytes, stage_bytes)), most);
   return Ring::Plan{.stages = stages,
                     .stage_bytes = stage_bytes,
                     .in_flight = c.choose("ring.in_flight", usual),

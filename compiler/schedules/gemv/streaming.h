@@ -13,6 +13,10 @@ std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ri
 /// For the calls in which the card has room for the ring, and the grid for the blocks.
 Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function<void(const Case&)> build);
 
+/// Whether the weights are a few small experts. Those are known only after the wait, so nothing is fetched early, and
+/// small stages let the arithmetic keep up with their arrival.
+bool streams_briefly(const Case& c, const Products& p);
+
 /// The ring that fits beside `other_bytes`; empty if two stages do not.
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
                                     int consumer_warps);
