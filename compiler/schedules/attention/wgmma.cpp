@@ -21,18 +21,21 @@ bool keeps_queries(const Case& c, const AttentionShape& a) {
   return !has_large_heads(a) && c.choose("attention.registers", crowded ? 0 : 1) == 1;
 }
 
+/// A soft cap needs more registers for each score than a step of 128 keys leaves.
+int usual_keys(const AttentionShape& a) { return a.has(kSoftcap) ? 64 : 128; }
+
 class WgmmaAttention {
  public:
   WgmmaAttention(const Case& c, const AttentionShape& a)
       : k_(c, "attention_wgmma", (kConsumers + 1) * kWarpgroup),
         a_(a),
-        keys_(std::clamp(c.choose("attention.keys", 128) / 32, 1, has_large_heads(a) ? 2 : 4) * 32),
+        keys_(std::clamp(c.choose("attention.keys", usual_keys(a)) / 32, 1, has_large_heads(a) ? 2 : 4) * 32),
         query_layout_(a.layout(kQ, keeps_queries(c, a) ? 0 : kRows)),
         run_(keys_ / kProducerWarps),
         box_(a.has(kPages) ? c.vector(a.page, power_of_two_in(run_, kWarpSize)) : run_),
         stages_(std::min(c.choose("attention.stages", 2), (c.shared_limit() - query_layout_.bytes() - 3072) /
                                                               (layout(kK).bytes() + layout(kV).bytes()))),
-        turns_(c.choose("attention.turns", 0) == 1),
+        turns_(c.choose("attention.turns", a.has(kSoftcap) || a.has(kBias) ? 1 : 0) == 1),
         queries_(k_.shared(query_layout_.bytes())),
         key_ring_(k_, plan(kK)),
         value_ring_(k_, plan(kV)),

@@ -60,6 +60,8 @@ void build_whole_rows(const Case& c, const Group& group) {
   const RowLayout layout = choose_layout(c, group);
   const int per_block = layout.team <= kWarpSize ? kSmallestBlock / layout.team : 1;
   Frame k(c, "rows", layout.team * per_block);
+  // Left to itself, the assembler spills in the loops over a long row in order to fit more blocks.
+  if (layout.vectors == 0) k.function().resident_blocks = kMaxBlockThreads / k.threads();
   const Value rows = k.dim(count);
   k.release_next();
   k.await_previous();
