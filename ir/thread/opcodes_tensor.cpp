@@ -36,13 +36,16 @@ Opcode warpgroup_product(std::string_view type, int columns, bool from_registers
 }
 
 void add_warpgroups(Rows& rows) {
-  for (const int columns : {8, 16, 32, 64, 80, 96, 128, 160, 176, 192, 256}) {
+  for (const int columns : {8, 16, 32, 64, 80, 96, 128, 160, 176, 192, 224, 256}) {
     for (const char* type : {"f16", "bf16"})
       for (const bool from_registers : {false, true})
         for (const bool transposed : {false, true})
           rows.push_back(warpgroup_product(type, columns, from_registers, transposed));
     for (const char* type : {"tf32", "e4m3", "s8"}) rows.push_back(warpgroup_product(type, columns, false, false));
   }
+  // Attention's weighted sum is as wide as a head of values, which may be any multiple of 16.
+  for (const int columns : {48, 112, 144, 208, 240})
+    for (const char* type : {"f16", "bf16"}) rows.push_back(warpgroup_product(type, columns, true, true));
   append(rows, {
                    {"wgmma.fence", "", "", "ptx:wgmma.fence.sync.aligned;", kOrdered, kWgmma},
                    {"wgmma.commit", "", "", "ptx:wgmma.commit_group.sync.aligned;", kOrdered, kWgmma},

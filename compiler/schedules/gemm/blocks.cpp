@@ -4,7 +4,7 @@
 // The weights' bytes arrive by tile copies, 256 columns at a time. A row need not start on 16 bytes, as a copy must, so
 // the map's rows are each `period` rows of the matrix, and each residue gets a copy and a box of its own. A lane's two
 // rows are neighbours, and so lie in neighbouring boxes.
-#include "compiler/quant/fragment_decoder.h"
+#include "compiler/schedules/gemm/fragment_decoder.h"
 #include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemm/results.h"
 #include "compiler/tiles/ring.h"

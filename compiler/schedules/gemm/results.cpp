@@ -64,6 +64,31 @@ Results::Finished Results::finished(Frame& k, size_t group, const TokenTile& til
   return all;
 }
 
+std::vector<NodeId> Results::elementwise_inputs(size_t group) const {
+  std::vector<NodeId> inputs;
+  for (const Read& read : reads_of(case_.kernel(), case_.lowering().fusion, p_.step[group])) {
+    const Node& node = case_.kernel()[read.node];
+    if (read.in_place && !node.shape.empty() && !is_block(node.type) && case_.dense_storage(read.node))
+      inputs.push_back(read.node);
+  }
+  return inputs;
+}
+
+void Results::prefetch(Frame& k, size_t group, const TokenTile& tile, int rows, const Value& column,
+                       int columns) const {
+  constexpr int kLine = 128;
+  const Value width = k.narrow(outputs(group));
+  for (const NodeId input : elementwise_inputs(group)) {
+    const int size = info(k.node(input).type).bytes;
+    const Value base = k.pointer(case_.dense_storage(input).value().address).value;
+    k.sure_loop(k.lane(), rows, kWarpSize, [&](const Value& row) {
+      const Value token = operands_.order().token_at(k, min(tile.first + row, tile.end - 1)).to(Type::kU64);
+      for (int first = 0; first < columns; first += kLine / size)
+        k.run("prefetch", {base + (token * width + min(column + first, width - 1)) * size});
+    });
+  }
+}
+
 void Results::put(Frame& k, size_t group, const TokenTile& tile, const Value& split,
                   const std::vector<Piece>& pieces) const {
   const int count = static_cast<int>(pieces[0].sums[0].size());

@@ -33,6 +33,11 @@ class Results {
   /// The epilogue's values for a piece, where K is not split. Past an edge they mean nothing.
   Finished finished(Frame& k, size_t group, const TokenTile& tile, const Piece& piece) const;
 
+  /// The tensors with no gaps, such as a residual, of which the epilogue reads an element for each of its own.
+  std::vector<NodeId> elementwise_inputs(size_t group) const;
+  /// A warp starts to bring a tile of those into L2. `rows` is a multiple of a warp.
+  void prefetch(Frame& k, size_t group, const TokenTile& tile, int rows, const Value& column, int columns) const;
+
   /// Comes after the GEMM's launch.
   void reduce() const;
 

@@ -71,7 +71,7 @@ void TokenOrder::finish(Frame& k, const TokenTile& tile, const Index& at, const 
          [&] { k.finish(p_.step[0], {token_at(k, at.row), at.column}, results); });
 }
 
-/// A thread takes an expert. It turns that expert's count into its first place, and lists its tiles.
+/// A thread takes an expert. It turns that expert's count into its first place, and the first block lists its tiles.
 void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
   const Value last = k.narrow(p_.stack_size);
   const auto list = [&](int height, const Value& number, const Value& first, const Value& end, const Value& expert) {
@@ -91,7 +91,7 @@ void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
     for (size_t i = 0; i < kHeights.size(); i++) {
       const Value own = ceil_div(count, kHeights[i]);
       const Prefix earlier = prefix_across_block(k, own);
-      k.loop(0, own, 1, [&](const Value& j) {
+      k.loop(0, select(k.block() == 0, own, 0), 1, [&](const Value& j) {
         list(kHeights[i], listed[i] + earlier.before + j, first + j * kHeights[i], first + count, expert);
       });
       listed[i] += earlier.total;
@@ -99,31 +99,33 @@ void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
   });
   const Value none = Value::u32(0);
   for (size_t i = 0; i < kHeights.size(); i++)
-    k.loop(listed[i] + k.thread(), k.narrow(tiles(kHeights[i])), k.threads(),
+    k.loop(listed[i] + k.thread(), select(k.block() == 0, k.narrow(tiles(kHeights[i])), 0), k.threads(),
            [&](const Value& spare) { list(kHeights[i], spare, none, none, none); });
 }
 
+/// Every block counts all tokens, and then places those of its own experts, since one SM is slow at scattered stores.
 /// The order within an expert differs from run to run. The results do not, since a token's sums do not depend on its
 /// place in a tile.
 void TokenOrder::sort() const {
-  constexpr int kAtOnce = 8;
+  constexpr int kAtOnce = 16;
+  constexpr int kBlocks = 32;
   Frame k(case_, "sort_tokens", kMaxBlockThreads);
+  k.function().resident_blocks = 1;
   const Value counters = Value::u32(k.shared((case_.bound(p_.stack_size) + 1) * 4));
   const Value last = k.narrow(p_.stack_size);
   const Value tokens = k.narrow(p_.tokens);
+  const auto count = [&](const Value& expert) {
+    return k.op("atomic.add.shared", {counters + expert * 4, Value::u32(1)});
+  };
   // Several ids are loaded before the first is counted, so that their latencies overlap.
-  const auto count_all = [&](const std::function<void(const Value& token, const Value& place)>& use) {
+  const auto for_each_token = [&](const std::function<void(const Value& token, const Value& expert)>& body) {
     k.loop(k.thread(), tokens, kAtOnce * k.threads(), [&](const Value& first) {
       Values experts;
       for (int i = 0; i < kAtOnce; i++) {
         const Pick pick = p_.pick(k, min(first + i * k.threads(), tokens - 1));
         experts.push_back(select(pick.valid, pick.matrix, last));
       }
-      for (int i = 0; i < kAtOnce; i++) {
-        const Value token = first + i * k.threads();
-        k.when(token < tokens,
-               [&] { use(token, k.op("atomic.add.shared", {counters + experts[i] * 4, Value::u32(1)})); });
-      }
+      for (int i = 0; i < kAtOnce; i++) body(first + i * k.threads(), experts[i]);
     });
   };
   k.release_next();
@@ -131,12 +133,15 @@ void TokenOrder::sort() const {
          [&](const Value& expert) { k.store(Space::kShared, counters + expert * 4, {Value::u32(0)}); });
   k.await_previous();
   k.run("barrier");
-  count_all([](const Value&, const Value&) {});
+  for_each_token([&](const Value& token, const Value& expert) { k.when(token < tokens, [&] { count(expert); }); });
   k.run("barrier");
   list_tiles(k, counters);
   k.run("barrier");
-  count_all([&](const Value& token, const Value& place) { k.store(Space::kGlobal, order_at(k, place), {token}); });
-  k.launch(1);
+  for_each_token([&](const Value& token, const Value& expert) {
+    k.when((token < tokens) & (expert % kBlocks == k.block()),
+           [&] { k.store(Space::kGlobal, order_at(k, count(expert)), {token}); });
+  });
+  k.launch(min(Expr(p_.stack_size) + 1, kBlocks));
 }
 
 }  // namespace kgen

@@ -1,6 +1,6 @@
 // The order in which a GEMM takes its tokens, and the tiles that it cuts from it. The tokens of a tile meet one matrix.
 //
-// A token's place in that order is its own number, except with experts. There a launch of one block first sorts the
+// A token's place in that order is its own number, except with experts. There a small launch first sorts the
 // tokens by expert and lists the tiles, so that the host never has to know the ids. With tiles of 2,
 //
 //   ids = [1, 0, 1, 1]   gives the order [1, 0, 2, 3], and the tiles [0, 1) of expert 0, [1, 3) and [3, 4) of expert 1.

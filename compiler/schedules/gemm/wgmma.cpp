@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "compiler/schedules/gemm/gemm.h"
-#include "compiler/schedules/gemm/results.h"
+#include "compiler/schedules/gemm/panel_writer.h"
 #include "compiler/tiles/ring.h"
 #include "compiler/tiles/tiles.h"
 
@@ -12,9 +12,6 @@ namespace kgen {
 namespace {
 
 constexpr int kSlab = 64;  // Rows of one wgmma.
-constexpr int kWarpRows = 16;
-constexpr int kOutBuffers = 2;
-constexpr int kOutBytes = kWarpRows * kPanel;
 
 struct Tiles {
   int warpgroups;
@@ -56,7 +53,8 @@ class WgmmaGemm {
     k_.function().cluster = t_.cluster;
     k_.function().resident_blocks = 1;
     make_maps();
-    if (panels_) out_ = k_.shared(int64_t{t_.warpgroups} * 4 * kOutBuffers * kOutBytes, 1024);
+    if (!t_.splits && PanelWriter::suits(c, p_) && c.choose("gemm.store", 1) == 1)
+      panels_.emplace(k_, p_, operands_.order(), results_, t_.warpgroups * 4);
     const int stage_bytes = (t_.rows() + columns_) * kPanel;
     const int stages =
         std::min((c.shared_limit() - k_.function().entry.shared_bytes - Ring::kOverheadBytes) / stage_bytes,
@@ -71,8 +69,10 @@ class WgmmaGemm {
           k_.when(warp == t_.warpgroups * 4, [&] { for_each_tile([&](const Work& work) { produce(ring, work); }); });
         },
         [&] {
-          for_each_tile([&](const Work& work) { consume(ring, warp, work); });
-          if (out_map_) k_.run("copy.out.wait", {0});
+          for_each_tile([&](const Work& work) {
+            k_.when(has_rows(warp, work), [&] { consume(ring, warp, work); }, [&] { pass_on(ring, work); });
+          });
+          if (panels_) panels_->finish();
         });
     // No block may end while the other can still free its stages.
     if (t_.cluster > 1) k_.run("barrier.cluster.arrive"), k_.run("barrier.cluster.wait");
@@ -88,44 +88,27 @@ class WgmmaGemm {
   };
 
   const Dim& outputs() const { return p_.matrices[0].outputs; }
-  DType out_type() const { return k_.node(p_.step[0].root).type; }
   Value rank() { return k_.block() % t_.cluster; }
-
-  /// The matrices of a stack are a third axis, so that a tile past the edge of one gets zeros and not the next.
-  Value map_of(const PlainMatrix& m, TensorMap::Element element, std::vector<TensorMap::Axis> axes,
-               const Expr& stack = 0) {
-    if (stack.number() != 0) axes.push_back({.size = stack, .stride = axes[1].size * axes[1].stride, .box = 1});
-    return k_.tensor_map(m.address, m.constant, {.element = element, .swizzled = true, .axes = std::move(axes)});
-  }
 
   void make_maps() {
     const TensorMap::Element element = map_element(operands_.type());
     const PlainMatrix& x = operands_.input();
-    input_map_ = map_of(x, element, {{p_.depth, 0, depth_}, {operands_.input_rows(), x.pitch, t_.rows()}});
+    input_map_ = map_of(k_, x, element, {{p_.depth, 0, depth_}, {operands_.input_rows(), x.pitch, t_.rows()}});
     for (const Matrix& matrix : p_.matrices) {
       const PlainMatrix& w = operands_.weights(matrix);
       weight_maps_.push_back(map_of(
-          w, element,
+          k_, w, element,
           {{transposed_ ? outputs() : p_.depth, 0, depth_}, {transposed_ ? p_.depth : outputs(), w.pitch, piece_}},
           p_.grouped ? Expr(p_.stack_size) : 0));
     }
-
-    const Case& c = k_.facts();
-    const int size = info(out_type()).bytes;
-    const std::optional<Storage> out = c.dense_storage(p_.step[0].root);
-    if (!out || t_.splits || (size != 2 && size != 4) || c.vector(outputs() * Dim(size), kUnit) < kUnit ||
-        c.choose("gemm.store", 1) == 0)
-      return;
-    panels_ = PlainMatrix{.address = out->address, .pitch = Expr(outputs()) * size};
-    if (operands_.order().is_sorted()) return;
-    out_map_ = map_of(*panels_, size == 2 ? TensorMap::kB16 : TensorMap::kB32,
-                      {{outputs(), 0, kPanel / size}, {p_.run, panels_->pitch, kWarpRows}},
-                      p_.grouped ? Expr(p_.tokens) / p_.run : 0);
   }
 
   /// Goes down a band of tiles before it moves across, so that the blocks at work share few rows and columns.
   void for_each_tile(const std::function<void(const Work&)>& body) {
-    const int band = std::max(k_.facts().choose("gemm.band", 16) / t_.cluster, 1);
+    const int most = std::max(k_.facts().choose("gemm.band", 16) / t_.cluster, 1);
+    // Tiles that meet different matrices of a stack share nothing.
+    const Expr of_a_matrix = p_.grouped ? Expr(p_.tokens) / p_.stack_size / t_.rows() : most;
+    const Value band = k_.narrow(min(max(of_a_matrix, 1), most));
     k_.loop(k_.block() / t_.cluster, k_.narrow(tiles_ * results_.splits()), k_.blocks() / t_.cluster,
             [&](const Value& item) {
               const Value tile = item / k_.narrow(results_.splits());
@@ -163,6 +146,7 @@ class WgmmaGemm {
         }
       });
     });
+    if (!t_.splits) results_.prefetch(k_, 0, work.tokens, t_.rows(), work.column, t_.columns);
   }
 
   void multiply(Accumulator& sums, const Value& stage, const Value& slab, bool keep) {
@@ -214,12 +198,25 @@ class WgmmaGemm {
     return all;
   }
 
+  /// The last tile of an expert is often so short that a warpgroup has nothing to multiply.
+  Value has_rows(const Value& warp, const Work& work) {
+    if (!operands_.order().is_sorted() || t_.warpgroups == 1) return true;
+    return k_.op("vote.any", {work.tokens.first + warp / 4 * (t_.slabs * kSlab) < work.tokens.end});
+  }
+
+  void pass_on(Ring& ring, const Work& work) {
+    k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value&) {
+      ring.acquire();
+      ring.release();
+    });
+  }
+
   void consume(Ring& ring, const Value& warp, const Work& work) {
     const Value first_slab = warp / 4 * t_.slabs;
     const std::vector<Values> sums = operands_.type() == DType::kF8e4m3 ? sum_by_stages(ring, first_slab, work)
                                                                         : sum_in_place(ring, first_slab, work);
     for (int s = 0; s < t_.slabs; s++) {
-      const Index corner{work.tokens.first + (first_slab + s) * kSlab + warp % 4 * kWarpRows, work.column};
+      const Index corner{work.tokens.first + (first_slab + s) * kSlab + warp % 4 * PanelWriter::kWarpRows, work.column};
       std::vector<Piece> pieces;
       for (int i = 0; i < t_.columns / 2; i += 2) {
         Piece& piece = pieces.emplace_back(
@@ -228,69 +225,10 @@ class WgmmaGemm {
           piece.sums.push_back(part(sums[s], first / 2 + i, 2));
       }
       if (panels_) {
-        write_panels(warp, work.tokens, corner, pieces);
+        panels_->write(warp, work.tokens, corner, pieces);
       } else {
         results_.put(k_, 0, work.tokens, work.split, pieces);
       }
-    }
-  }
-
-  void send_panel(const Value& buffer, const TokenTile& tokens, const Index& corner) {
-    Values operands = {buffer, out_map_.value(), corner.column, corner.row};
-    if (p_.grouped) {
-      const Value run = k_.narrow(p_.run);
-      operands.back() = corner.row - (tokens.end - run);
-      operands.push_back(tokens.first / run);
-    }
-    k_.run("fence.async");
-    k_.run("barrier.warp");
-    k_.when(k_.lane() == 0, [&] {
-      k_.run("copy.out", operands);
-      k_.run("copy.out.commit");
-    });
-  }
-
-  /// Sorted tokens go back to their own rows, which no tile copy can do. Eight lanes write each row's 128 bytes.
-  void scatter_panel(const Value& buffer, const TokenTile& tokens, const Index& corner, const Values& rows) {
-    const int size = info(out_type()).bytes;
-    const Value column = corner.column + k_.lane() % 8 * (kUnit / size);
-    k_.run("barrier.warp");
-    for (size_t i = 0; i < rows.size(); i++) {
-      const Value row = k_.lane() / 8 + i * 4;
-      const Values words =
-          k_.load(Space::kShared, Type::kU32, buffer + TileLayout{kWarpRows, kPanel}.at(row, k_.lane() % 8), 4);
-      const Value offset =
-          rows[i].to(Type::kU64) * k_.argument(panels_.value().pitch, Type::kU64) + column.to(Type::kU64) * size;
-      k_.when((corner.row + row < tokens.end) & (column < k_.narrow(outputs())),
-              [&] { k_.store(Space::kGlobal, k_.pointer(panels_.value().address).value + offset, words); });
-    }
-  }
-
-  /// Each warp sends its rows a panel at a time, and goes on while the last ones are on their way.
-  void write_panels(const Value& warp, const TokenTile& tokens, const Index& corner, const std::vector<Piece>& pieces) {
-    const int size = info(out_type()).bytes;
-    const int each = kPanel / size / 4;
-    const int panels = static_cast<int>(pieces.size()) / each;
-    const int buffers = panels % kOutBuffers == 0 ? kOutBuffers : 1;
-    Values rows;
-    for (int row = 0; !out_map_ && row < kWarpRows; row += 4)
-      rows.push_back(operands_.order().token_at(k_, min(corner.row + k_.lane() / 8 + row, tokens.end - 1)));
-    for (int panel = 0; panel < panels; panel++) {
-      std::vector<Values> words;
-      for (int i = 0; i < each; i++)
-        words.push_back(pack_elements(k_, k_.facts().lowering().features, out_type(),
-                                      results_.finished(k_, 0, tokens, pieces[panel * each + i]).values));
-      const Value buffer = (warp * kOutBuffers + panel % buffers) * kOutBytes + out_;
-      if (out_map_) k_.run("copy.out.wait", {buffers - 1});
-      k_.run("barrier.warp");
-      for (int i = 0; i < each; i++) {
-        const Value byte = (quarter(k_) * 2 + i / 2 * 8) * size;
-        k_.store(Space::kShared,
-                 buffer + TileLayout{kWarpRows, kPanel}.at(fragment_row(k_, i % 2), byte / kUnit) + byte % kUnit,
-                 words[i]);
-      }
-      const Index at{corner.row, corner.column + panel * kPanel / size};
-      out_map_ ? send_panel(buffer, tokens, at) : scatter_panel(buffer, tokens, at, rows);
     }
   }
 
@@ -306,10 +244,32 @@ class WgmmaGemm {
   Expr steps_, tiles_;
   Value input_map_;
   Values weight_maps_;
-  std::optional<PlainMatrix> panels_;  ///< The result, if it leaves through shared memory.
-  std::optional<Value> out_map_;
-  int out_ = 0;
+  std::optional<PanelWriter> panels_;
 };
+
+struct CostedTiles {
+  Tiles tiles;
+  int cost;
+};
+
+/// With fixed sizes, a tile that is a little narrower than the largest may fill its last wave better.
+CostedTiles best_width(const Case& c, const Products& p, const Operands& operands, const CostedTiles& largest) {
+  const Tiles& t = largest.tiles;
+  if (c.choose("gemm.tile", -1) >= 0 || p.matrices.size() > 2 || info(operands.type()).bytes != 2 ||
+      operands.weights(p.matrices[0]).transposed || operands.order().is_sorted())
+    return largest;
+  const auto time = [&](const CostedTiles& option) {
+    const Expr tiles = option.tiles.down(operands) * option.tiles.across(p) * t.cluster;
+    return (ceil_div(tiles, kTypicalSms) * option.cost).number().value_or(0);
+  };
+  CostedTiles best = largest;
+  for (const auto& [eighths, cost] : {std::pair{7, 91}, std::pair{6, 80}}) {
+    CostedTiles option{.tiles = t, .cost = cost};
+    option.tiles.columns = t.columns / 8 * eighths;
+    if (time(option) < time(best)) best = option;
+  }
+  return best;
+}
 
 void build(const Case& c, const Products& p, const Operands& operands) {
   const auto count = static_cast<int>(std::bit_ceil(p.matrices.size()));
@@ -325,10 +285,12 @@ void build(const Case& c, const Products& p, const Operands& operands) {
                               {2, 1, columns(256), cluster, false}};
   // Summing by stages takes half of the registers.
   if (operands.type() == DType::kF8e4m3) sizes[2] = {2, count > 2 ? 1 : 2, columns(128), cluster, false};
-  constexpr std::array kCosts = {35, 58, 100};
+  const CostedTiles large = best_width(c, p, operands, {.tiles = sizes[2], .cost = 100});
+  sizes[2] = large.tiles;
+  const std::array costs = {35, 58, large.cost};
   std::vector<TileOption> options;
   for (size_t i = 0; i < sizes.size(); i++)
-    options.push_back({sizes[i].down(operands) * sizes[i].across(p) * sizes[i].cluster, kCosts[i]});
+    options.push_back({sizes[i].down(operands) * sizes[i].across(p) * sizes[i].cluster, costs[i]});
   const Tiles split{1, 1, columns(128), 1, true};
   const int pinned_splits = c.choose("gemm.splits", 0);
   const Expr few =

@@ -62,7 +62,17 @@ TEST_P(Experts, ABadIdGivesZeros) {
 INSTANTIATE_TEST_SUITE_P(Grouped, Experts, testing::Values(kQ4K, kQ6K, kF16, kBf16),
                          [](const auto& test) { return std::string(name_of(test.param)); });
 
-// One block sorts the tokens, and takes 1,024 experts at a time. Past its limit each token is a GEMV.
+// An expert's last tile is so short that one of its two warpgroups has no rows.
+TEST(Grouped, ExpertsInTheLargestTiles) {
+  Subject(R"(
+    kernel k(x: f16[210, 320], w: f16[3, 264, 320], ids: i32[210, 2], r: f16[210, 2, 264]) -> (y: f16[210, 2, 264]) {
+      y = linear(x, w, experts = ids) + r
+    })",
+          "--schedule gemm.tile=2", {"sm_80", "sm_90a"})
+      .expect_all_match();
+}
+
+// The sort of the tokens takes 1,024 experts at a time. Past its limit each token is a GEMV.
 TEST(Grouped, ManyExperts) {
   Subject(
       "kernel k(x: f16[M, 16], w: f16[E, 8, 16], ids: i32[M]) -> (y: f32[M, 8]) { y = linear(x, w, experts = ids) }",

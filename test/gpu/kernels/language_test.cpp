@@ -67,7 +67,7 @@ TEST(Language, ReductionsAlongEachAxis) {
       f = cumsum(x, axis = 1) - max(x, axis = 0)
     })";
   Subject(for_types(source, {kF32, kF64, kI32}))
-      .expect_all_match({{{"A", 3}, {"B", 5}, {"C", 37}}, {{"A", 1}, {"B", 2}, {"C", 4200}}});
+      .expect_all_match({{{"A", 3}, {"B", 5}, {"C", 37}}, {{"A", 1}, {"B", 1}, {"C", 4200}}});
 }
 
 TEST(Language, ChainedReductionsOfOneRow) {

@@ -50,6 +50,17 @@ INSTANTIATE_TEST_SUITE_P(
                     "gemm.splits=3 gemm.stages=2 ring.evict_first=0 ring.in_flight=1",
                     "gemm.splits=1 gemm.stages=16 ring.kib=227", "wgmma=0 gemm.splits=4"));
 
+// The narrower tiles fill one wave of 132 blocks, and end in a part of a panel.
+TEST(Gemm, TilesThatAreNarrowedToTheirWave) {
+  Subject(R"(
+    kernel residual(x: f16[500, 16], w: f16[7160, 16], r: f16[500, 7160]) -> (y: f16[500, 7160]) { y = linear(x, w) + r }
+    kernel pair(x: bf16[250, 16], a: bf16[6136, 16], b: bf16[6136, 16]) -> (y: f32[250, 6136]) {
+      y = linear(x, a) * linear(x, b)
+    })",
+          "", kHopper)
+      .expect_all_match();
+}
+
 class AttentionChoices : public testing::TestWithParam<const char*> {};
 
 TEST_P(AttentionChoices, ManyAndFewQueries) {
