@@ -57,6 +57,27 @@ DimTerm multiply(const DimTerm& a, const DimTerm& b) {
   return result;
 }
 
+std::optional<DimTerm> divide_term(const DimTerm& a, const DimTerm& b) {
+  if (a.factor % b.factor != 0 || !std::ranges::includes(a.names, b.names) ||
+      !std::ranges::includes(a.quotients, b.quotients, {}, quotient_text, quotient_text))
+    return std::nullopt;
+  DimTerm result{.factor = a.factor / b.factor};
+  std::ranges::set_difference(a.names, b.names, std::back_inserter(result.names));
+  std::ranges::set_difference(a.quotients, b.quotients, std::back_inserter(result.quotients), {}, quotient_text,
+                              quotient_text);
+  return result;
+}
+
+/// The last in an order that multiplying all of them by one term does not change.
+DimTerm leading_term(const std::vector<DimTerm>& terms) {
+  return std::ranges::max(terms, {}, [](const DimTerm& term) {
+    std::vector<std::string> factors = term.names;
+    std::ranges::transform(term.quotients, std::back_inserter(factors), quotient_text);
+    std::ranges::sort(factors);
+    return std::pair(factors.size(), factors);
+  });
+}
+
 bool has_negative_term(const Dim& dim) {
   return std::ranges::any_of(all_terms(dim), [](const DimTerm& term) { return term.factor < 0; });
 }
@@ -148,19 +169,19 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 std::optional<Dim> divide(const Dim& a, const Dim& b) {
+  const std::vector<DimTerm> dividends = all_terms(a);
   const std::vector<DimTerm> divisors = all_terms(b);
   if (divisors.empty()) return std::nullopt;
-  if (a == b) return 1;
-  if (divisors.size() > 1 || b.has_quotient()) return std::nullopt;
-  const DimTerm& divisor = divisors[0];
   Dim result = 0;
-  for (const DimTerm& term : all_terms(a)) {
-    if (term.factor % divisor.factor != 0 || !std::ranges::includes(term.names, divisor.names)) return std::nullopt;
-    DimTerm part{.factor = term.factor / divisor.factor, .quotients = term.quotients};
-    std::ranges::set_difference(term.names, divisor.names, std::back_inserter(part.names));
-    add_term(result, std::move(part));
+  if (divisors.size() == 1) {
+    for (const DimTerm& term : dividends)
+      if (const std::optional<DimTerm> part = divide_term(term, divisors[0])) add_term(result, *part);
+  } else if (!dividends.empty()) {
+    // Where one term is the ratio of two sums, it is also the ratio of their leading terms.
+    if (const std::optional<DimTerm> ratio = divide_term(leading_term(dividends), leading_term(divisors)))
+      add_term(result, *ratio);
   }
-  return result;
+  return result * b == a ? std::optional(result) : std::nullopt;
 }
 
 std::optional<Dim> floor_divide(const Dim& a, const Dim& b) {

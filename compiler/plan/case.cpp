@@ -72,10 +72,8 @@ Case Case::between(const Dim& dim, int64_t lowest, int64_t highest) const {
   const Expr from = lower_bound(dim, symbols_) >= lowest ? 1 : at_most(lowest, dim);
   Case narrower =
       where(lowest == highest ? equal(dim, lowest) : both(from, bound(dim) <= highest ? 1 : at_most(dim, highest)));
-  if (!dim.is_product()) {
-    narrower.bounds_.emplace_back(dim, highest);
-    return narrower;
-  }
+  narrower.bounds_.emplace_back(dim, highest);
+  if (!dim.is_product()) return narrower;
   // The product is not zero, so no factor is, and none exceeds it.
   for (Symbol& symbol : narrower.symbols_) {
     if (std::ranges::count(dim.terms[0].names, symbol.name) == 0) continue;

@@ -46,7 +46,7 @@ class Case {
 
   Lowering* lowering_;
   std::vector<Symbol> symbols_;
-  /// What the guard proves of sums and quotients, which says nothing about each of their names.
+  /// What the guard proves of whole dimensions, which is more than follows from the bounds of their names.
   std::vector<std::pair<Dim, int64_t>> bounds_;
   std::vector<Dim> aligned_;
   Expr when_;

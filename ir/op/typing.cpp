@@ -118,7 +118,9 @@ Shape Typing::broadcast(const Shape& a, const Shape& b, size_t blamed) {
       reject(
           blamed,
           strf("the shapes {} and {} do not broadcast: {} is not {}", shape_text(a), shape_text(b), x.text(), y.text()),
-          "from the last dimension back, each pair must be equal or hold a 1");
+          x.has_quotient() || y.has_quotient()
+              ? "a quotient rounds down, so name the part: f32[2 * N] has two halves of N"
+              : "from the last dimension back, each pair must be equal or hold a 1");
     shape[shape.size() - back] = x == Dim(1) ? y : x;
   }
   return shape;

@@ -1,5 +1,6 @@
 // Operators, numbers and names.
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "ir/text/body_parser.h"
@@ -38,6 +39,15 @@ std::string replacement_for_member(std::string_view object, std::string_view mem
   if (member == "permute") return strf("use transpose({}, [axes])", object);
   if (member == "astype" || member == "to" || member == "float") return strf("use cast({}, type)", object);
   return find_op(member) ? strf("ops are plain calls: write {}(x, ...)", member) : "ops are plain calls, as in sum(x)";
+}
+
+/// A mask of bits reads best in hexadecimal.
+std::optional<int64_t> parse_whole_number(std::string_view text) {
+  if (!text.starts_with("0x")) return parse_integer(text);
+  int64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + 2, end, number, 16);
+  return error == std::errc() && stop == end && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
 }  // namespace
@@ -153,14 +163,15 @@ Parsed BodyParser::of_dim(const Dim& dim, Location at) {
 }
 
 Parsed BodyParser::number(const std::string& text, Location at) {
-  if (const std::optional<int64_t> whole = parse_integer(text)) {
+  if (const std::optional<int64_t> whole = parse_whole_number(text)) {
     Parsed value = of_dim(*whole, at);
     if (*whole < -kUnbounded) value.dim.reset();
     return value;
   }
   const std::optional<double> real = parse_real(text);
   if (!real || std::isnan(*real))
-    lexer_.error(at, strf("'{}' is not a number", printable(text)), "write it like 2, 0.5 or 1e-5, with no suffix");
+    lexer_.error(at, strf("'{}' is not a number", printable(text)),
+                 "write it like 2, 0xff, 0.5 or 1e-5, with no suffix");
   return {build(Node::number(*real), {}, at).id, at};
 }
 

@@ -35,8 +35,13 @@ class Writer {
   explicit Writer(uint64_t seed) : seed_(seed), random_(seed) {}
 
   std::string write() {
-    const Dim rows = chance(2) ? Dim::named("M") : Dim(pick({1, 1, 1, 1, 2, 5, 8, 9, 40}));
+    const Dim open = Dim::named("M");
+    const Dim rows = chance(2) ? pick<Dim>({open, open, open, open * Dim::named("B"), open + 1})
+                               : Dim(pick({1, 1, 1, 1, 2, 5, 8, 9, 40}));
     const Dim width = chance(8) ? Dim::named("K") : Dim(pick({1, 7, 24, 64, 96, 128, 256, 256, 512}));
+    // Each name must be a whole dimension of some parameter.
+    for (const std::string& name : rows.is_name() ? std::vector<std::string>() : rows.names())
+      declare("", strf("u8[{}]", name));
     const std::string x = input(pick({"f32", "f32", "f16", "bf16"}), {rows, width});
     matrices_.push_back({x, rows, width});
     for (int64_t steps = 2 + below(9); steps > 0; steps--) step();

@@ -28,7 +28,7 @@ CASES = {
     "x % z + round(floor(x * 4) / 2) + ceil(z)": X % Z + np.round(np.floor(X * 4) / 2) + np.ceil(Z),
     "pow(abs(x), z / 4) + softplus(x) * erf(z)": abs(X) ** (Z / 4) + np.logaddexp(0, X) * np.vectorize(math.erf)(Z),
     "where((x < z) | ~(x < 1) & (z > 0), sin(x), cos(z))": np.where((X < Z) | ~(X < 1) & (Z > 0), np.sin(X), np.cos(Z)),
-    "cast((ids - 3) % 2 + (ids << 2 | ids >> 1), f32)": np.fmod(IDS - 3, 2) + (IDS << 2 | IDS >> 1),
+    "cast((ids - 3) % 2 + (ids << 2 | ids & 0x1e), f32)": np.fmod(IDS - 3, 2) + (IDS << 2 | IDS & 0x1E),
     "transpose(x, [1, 2, 0])": X.transpose(1, 2, 0),
     "pad(concat(x, z, 1), 0, 1, 2)": np.pad(np.concatenate([X, Z], 1), [(1, 2), (0, 0), (0, 0)]),
     "windows(x, 1, 3, 2)": np.moveaxis(sliding_window_view(X, 3, 1)[:, ::2], -1, 2),

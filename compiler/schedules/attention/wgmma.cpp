@@ -21,8 +21,8 @@ bool keeps_queries(const Case& c, const AttentionShape& a) {
   return !has_large_heads(a) && c.choose("attention.registers", crowded ? 0 : 1) == 1;
 }
 
-/// A soft cap needs more registers for each score than a step of 128 keys leaves.
-int usual_keys(const AttentionShape& a) { return a.has(kSoftcap) ? 64 : 128; }
+/// A soft cap needs more registers than a step of 128 keys leaves beside the sums of a head above 64.
+int usual_keys(const AttentionShape& a) { return a.has(kSoftcap) && std::max(a.size, a.value_size) > 64 ? 64 : 128; }
 
 class WgmmaAttention {
  public:

@@ -51,7 +51,7 @@ TEST(Language, IndexMaps) {
     }
     kernel taken_$(x: $[A, B, 32], ids: i64[A, B, 5]) -> (y: f32[A, B, 5], z: f32[A, B - 1, 32]) where B >= 1 {
       y = take_along_axis(x, ids)
-      z = slice(x, 1, 1, B) - slice(x, 1, 0, B - 1)
+      z = reshape(slice(x, 1, 1, B), [A, B - 1, -1]) - reshape(slice(x, 1, 0, B - 1), [-1, B - 1, 32])
     })";
   Subject(for_types(source, {kF32, kBf16, kQ8_0})).expect_all_match({{{"A", 2}, {"B", 7}}, {{"A", 3}, {"B", 16}}});
 }

@@ -96,6 +96,14 @@ TEST(Products, AWidthThatKQuantsCannotHold) {
 }
 
 // A one-row product fetches what its epilogue reads ahead of time, before an id on the device is known.
+TEST(Products, TokensThatAreAProductOrASumOfNames) {
+  const std::string source = R"(
+    kernel product_$(x: f16[B, S, 256], const w: $[64, 256]) -> (y: f16[B, S, 64]) { y = linear(x, w) }
+    kernel sum_$(x: f16[B, S, 256], const w: $[64, 256]) -> (y: f16[B, S + 1, 64]) { y = linear(pad(x, 1, 1, 0), w) })";
+  Subject(for_types(source, {DType::kF16, DType::kQ4K}), "", {"sm_61", "sm_80", "sm_90a"})
+      .expect_all_match({{{"B", 1}, {"S", 1}}, {{"B", 2}, {"S", 3}}, {{"B", 3}, {"S", 30}}});
+}
+
 TEST(Products, AnEpilogueThatGathers) {
   Subject(for_types("kernel sum_$(x: f32[M, 256], const w: $[96, 256], r: f32[M, 96], const rows: f32[9, 96], "
                     "ids: i32[M]) -> (y: f32[M, 96]) { y = linear(x, w) + r + embed(rows, ids) }\n"

@@ -34,7 +34,7 @@ std::set<Dims> shapes_for(const Signature& signature, std::mt19937& random) {
   for (const uint64_t rows : {uint64_t{1}, 2 + random() % 7, 9 + random() % 40}) {
     Dims dims;
     for (const Symbol& symbol : signature.symbols) {
-      const auto size = static_cast<int64_t>(symbol.name == "M" ? rows : 1 + random() % 100);
+      const auto size = static_cast<int64_t>(symbol.name == "M" ? rows : 1 + random() % (symbol.name == "B" ? 2 : 100));
       dims[symbol.name] = std::min(round_up(size, symbol.multiple), symbol.max);
     }
     shapes.insert(dims);
