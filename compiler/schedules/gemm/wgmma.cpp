@@ -283,8 +283,9 @@ void build(const Case& c, const Products& p, const Operands& operands) {
   std::vector<Tiles> sizes = {{1, 1, columns(128), small_cluster, false},
                               {2, 1, columns(128), small_cluster, false},
                               {2, 1, columns(256), cluster, false}};
-  // Summing by stages takes half of the registers.
-  if (operands.type() == DType::kF8e4m3) sizes[2] = {2, count > 2 ? 1 : 2, columns(128), cluster, false};
+  // Summing by stages takes half of the registers. Sorted tokens have no tiles of four slabs.
+  const int fp8_slabs = count > 2 || operands.order().is_sorted() ? 1 : 2;
+  if (operands.type() == DType::kF8e4m3) sizes[2] = {2, fp8_slabs, columns(128), cluster, false};
   const CostedTiles large = best_width(c, p, operands, {.tiles = sizes[2], .cost = 100});
   sizes[2] = large.tiles;
   const std::array costs = {35, 58, large.cost};

@@ -64,12 +64,11 @@ INSTANTIATE_TEST_SUITE_P(Grouped, Experts, testing::Values(kQ4K, kQ6K, kF16, kBf
 
 // An expert's last tile is so short that one of its two warpgroups has no rows.
 TEST(Grouped, ExpertsInTheLargestTiles) {
-  Subject(R"(
-    kernel k(x: f16[210, 320], w: f16[3, 264, 320], ids: i32[210, 2], r: f16[210, 2, 264]) -> (y: f16[210, 2, 264]) {
+  const std::string source = R"(
+    kernel k_$(x: $[210, 320], w: $[3, 264, 320], ids: i32[210, 2], r: f16[210, 2, 264]) -> (y: f16[210, 2, 264]) {
       y = linear(x, w, experts = ids) + r
-    })",
-          "--schedule gemm.tile=2", {"sm_80", "sm_90a"})
-      .expect_all_match();
+    })";
+  Subject(for_types(source, {kF16, kF8e4m3}), "--schedule gemm.tile=2", {"sm_89", "sm_90a"}).expect_all_match();
 }
 
 // The sort of the tokens takes 1,024 experts at a time. Past its limit each token is a GEMV.
