@@ -88,8 +88,8 @@ Line<int64_t> largest_columns(const Arithmetic& arithmetic, const Line<T>& line,
   return columns;
 }
 
-constexpr auto kSum = [](const Call&, const auto& arithmetic, auto line) {
-  typename decltype(line)::value_type total = 0;
+constexpr auto kSum = [](const Call&, const auto& arithmetic, const auto& line) {
+  std::ranges::range_value_t<decltype(line)> total = 0;
   for (const auto x : line) total = arithmetic.add(total, x);
   return std::vector{total};
 };
@@ -99,27 +99,27 @@ constexpr auto kCumulativeSum = [](const Call&, const auto& arithmetic, auto lin
   return line;
 };
 
-constexpr auto kMax = [](const Call&, const auto& arithmetic, auto line) {
+constexpr auto kMax = [](const Call&, const auto& arithmetic, const auto& line) {
   return std::vector{line.empty() ? arithmetic.lowest() : line[largest_columns(arithmetic, line, 1)[0]]};
 };
 
-constexpr auto kMin = [](const Call&, const auto& arithmetic, auto line) {
+constexpr auto kMin = [](const Call&, const auto& arithmetic, const auto& line) {
   auto least = line.empty() ? arithmetic.highest() : line[0];
   for (const auto x : line)
     if (arithmetic.is_nan(x) || (!arithmetic.is_nan(least) && arithmetic.less(x, least))) least = x;
   return std::vector{least};
 };
 
-constexpr auto kArgmax = [](const Call&, const auto& arithmetic, auto line) {
+constexpr auto kArgmax = [](const Call&, const auto& arithmetic, const auto& line) {
   return largest_columns(arithmetic, line, 1);
 };
 
-constexpr auto kTopIds = [](const Call& call, const auto& arithmetic, auto line) {
+constexpr auto kTopIds = [](const Call& call, const auto& arithmetic, const auto& line) {
   return largest_columns(arithmetic, line, call.shape.back());
 };
 
-constexpr auto kTopValues = [](const Call& call, const auto& arithmetic, auto line) {
-  decltype(line) values;
+constexpr auto kTopValues = [](const Call& call, const auto& arithmetic, const auto& line) {
+  std::remove_cvref_t<decltype(line)> values;
   for (const int64_t column : largest_columns(arithmetic, line, call.shape.back())) values.push_back(line[column]);
   return values;
 };

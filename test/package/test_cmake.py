@@ -27,7 +27,8 @@ def test_the_example_against_a_git_url(app, tmp_path, same_objects):
     flags = [f"-DKGEN_GIT_URL=file://{repository}", "-DCMAKE_CUDA_ARCHITECTURES=52;80-real;90"]
     flags += [f"-D{name}={value}" for name, value in same_objects.items()]
     run("cmake", "-GNinja", "-S", app, "-B", app / "out", *flags)
-    assert (app / "out/_deps/kgen-src/compiler/pipeline.cpp").read_bytes() == (ROOT / "compiler/pipeline.cpp").read_bytes()
+    sample = "compiler/pipeline.cpp"
+    assert (app / "out/_deps/kgen-src" / sample).read_bytes() == (ROOT / sample).read_bytes()
     # The clone has the checkout's files, but ccache knows those only by their own paths.
     build(app, f"-DFETCHCONTENT_SOURCE_DIR_KGEN={ROOT}")
     assert run(app / "out/app") == "found row 42\n"
