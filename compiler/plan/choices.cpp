@@ -27,6 +27,7 @@ std::span<const Knob> knobs() {
       {"gemm.band", 1, 64, "rows of tiles that are walked together, for L2's sake", {2, 4, 8, 16, 32}},
       {"gemm.splits", 1, 32, "parts that K is split into, as far as the workspace allows", {1, 2, 3, 4, 6, 8}},
       {"gemm.store", 0, 1, "1 writes a GEMM's results by tile copies", {0, 1}},
+      {"gemm.gather", 0, 1, "0 copies the rows of an expert's tokens together before the GEMM", {0, 1}},
       {"gemm.columns", 128, 256, "width of the large tile of the GEMM on the plain cores", {128, 256}},
       {"gemm.depth", 8, 16, "its depth", {8, 16}},
       {"wgmma", 0, 1, "0 uses mma where wgmma exists", {0, 1}},

@@ -325,7 +325,7 @@ std::array<Case, 3> by_tokens(const Case& c, const Products& p) {
 }
 
 void build(const Case& c, const Products& p) {
-  const Operands operands(c, p);
+  const Operands operands(c, p, Operands::Rows::kMustFollow);
   const auto build_with = [&](const Case& variant, const Tiles& t) {
     if (variant.possible()) BlockGemm(variant, p, operands, t).build();
   };

@@ -28,9 +28,10 @@ std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p) {
   return Offer::decline(why, matrix.type == DType::kF8e4m3 ? "cast the input to f16" : "");
 }
 
-Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&)) {
-  return Offer::take([p, build](const Case& c) {
-    const Operands operands(c, p);
+Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&),
+                         Operands::Rows rows) {
+  return Offer::take([p, build, rows](const Case& c) {
+    const Operands operands(c, p, rows);
     for (const Group& group : p.step) build(c, Products(c, {group}), operands);
   });
 }

@@ -25,7 +25,8 @@ Offer gemm_small_tiles(const Case& c, const Step& step);
 /// Why the tensor cores cannot take these products, if they cannot.
 std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p);
 /// The operands are prepared once, and `build` gets each group by itself.
-Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&));
+Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&),
+                         Operands::Rows rows = Operands::Rows::kMustFollow);
 
 /// A size of tile, with the time that one takes, in any unit.
 struct TileOption {

@@ -84,11 +84,17 @@ std::optional<DType> tensor_core_type(const Case& c, const Products& p) {
   return wide && fast ? std::optional(kF32) : std::nullopt;
 }
 
-Operands::Operands(const Case& c, const Products& p)
+Operands::Operands(const Case& c, const Products& p, Rows rows)
     : case_(c), p_(p), type_(tensor_core_type(c, p).value()), order_(c, p) {
   const DType given = c.kernel()[p.input].type;
   const bool may_overflow = type_ == DType::kF16 && given != DType::kF16 && given != DType::kF8e4m3;
-  input_ = p.scales() || may_overflow ? scaled_input() : order_.is_sorted() ? gathered_input() : plain(p.input, false);
+  if (p.scales() || may_overflow) {
+    input_ = scaled_input();
+  } else {
+    // Only a tile copy rounds f32 to TF32.
+    gathers_ = order_.is_sorted() && rows == Rows::kMayGather && type_ != DType::kF32;
+    input_ = order_.is_sorted() && !gathers_ ? sorted_input() : plain(p.input, false);
+  }
   // Only 16-bit elements can be transposed on their way to the tensor cores.
   const bool transposed = !p.linear && info(type_).bytes == 2;
   for (const Matrix& matrix : p.matrices) {
@@ -114,7 +120,7 @@ Value Operands::source_row(Frame& k, const Value& row) const {
   return order_.is_sorted() ? p_.input_row(k, order_.token_at(k, row)) : row;
 }
 
-PlainMatrix Operands::gathered_input() {
+PlainMatrix Operands::sorted_input() {
   const Expr pitch = padded(Expr(p_.depth) * info(type_).bytes);
   const PlainMatrix packed{.address = take(Expr(p_.tokens) * pitch), .pitch = pitch};
   const auto read = [&](Frame& k, const Index& at, int count) {

@@ -18,8 +18,11 @@ struct PlainMatrix {
 
 class Operands {
  public:
+  /// What a GEMM can do about sorted tokens.
+  enum class Rows : uint8_t { kMustFollow, kMayGather };
+
   /// The products must have a `tensor_core_type`.
-  Operands(const Case& c, const Products& p);
+  Operands(const Case& c, const Products& p, Rows rows);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
   ~Operands();
@@ -27,7 +30,9 @@ class Operands {
   DType type() const { return type_; }
   const TokenOrder& order() const { return order_; }
 
-  /// With experts it has a row for each token, in their sorted order.
+  /// Whether the input keeps its own rows although the tokens are sorted, so that the GEMM must gather them.
+  bool gathers() const { return gathers_; }
+  /// With experts and no gathering it has a row for each token, in their sorted order.
   const PlainMatrix& input() const { return input_; }
   Dim input_rows() const;
   /// The row of that matrix for a place in the order. Those of a tile follow one another.
@@ -41,7 +46,7 @@ class Operands {
 
  private:
   PlainMatrix plain(NodeId id, bool transposes);
-  PlainMatrix gathered_input();
+  PlainMatrix sorted_input();
   PlainMatrix scaled_input();
   Value source_row(Frame& k, const Value& row) const;
   Expr take(const Expr& bytes);
@@ -50,6 +55,7 @@ class Operands {
   const Products& p_;
   DType type_;
   TokenOrder order_;
+  bool gathers_ = false;
   std::vector<Workspace::Slot> slots_;
   std::optional<Expr> factors_;
   PlainMatrix input_;

@@ -5,7 +5,7 @@
 
 #include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemm/panel_writer.h"
-#include "compiler/tiles/ring.h"
+#include "compiler/schedules/gemm/row_gather.h"
 #include "compiler/tiles/tiles.h"
 
 namespace kgen {
@@ -56,17 +56,25 @@ class WgmmaGemm {
     if (!t_.splits && PanelWriter::suits(c, p_) && c.choose("gemm.store", 1) == 1)
       panels_.emplace(k_, p_, operands_.order(), results_, t_.warpgroups * 4);
     const int stage_bytes = (t_.rows() + columns_) * kPanel;
-    const int stages =
-        std::min((c.shared_limit() - k_.function().entry.shared_bytes - Ring::kOverheadBytes) / stage_bytes,
-                 c.choose("gemm.stages", 8));
-    Ring ring(k_, {stages, stage_bytes, stages, 1, t_.warpgroups * 4, false, t_.cluster});
+    stages_ = std::min((c.shared_limit() - k_.function().entry.shared_bytes - Ring::kOverheadBytes) / stage_bytes,
+                       c.choose("gemm.stages", 8));
+    Ring ring(k_, {.stages = stages_,
+                   .stage_bytes = stage_bytes,
+                   .in_flight = stages_,
+                   .copiers = operands_.gathers() ? 1 + RowGather::kWarps : 1,
+                   .consumer_warps = t_.warpgroups * 4,
+                   .cluster = t_.cluster});
     k_.release_next();
     k_.await_previous();
     const Value warp = uniform_warp(k_);
     split_roles(
-        k_, warp, t_.warpgroups, t_.warpgroups > 1 ? 232 : 0,
+        k_, warp, t_.warpgroups,
+        t_.warpgroups == 1    ? 0
+        : operands_.gathers() ? 224
+                              : 232,
         [&] {
-          k_.when(warp == t_.warpgroups * 4, [&] { for_each_tile([&](const Work& work) { produce(ring, work); }); });
+          k_.when(operands_.gathers() ? Value(true) : warp == t_.warpgroups * 4,
+                  [&] { for_each_tile([&](const Work& work) { produce(ring, work); }); });
         },
         [&] {
           for_each_tile([&](const Work& work) {
@@ -93,7 +101,8 @@ class WgmmaGemm {
   void make_maps() {
     const TensorMap::Element element = map_element(operands_.type());
     const PlainMatrix& x = operands_.input();
-    input_map_ = map_of(k_, x, element, {{p_.depth, 0, depth_}, {operands_.input_rows(), x.pitch, t_.rows()}});
+    if (!operands_.gathers())
+      input_map_ = map_of(k_, x, element, {{p_.depth, 0, depth_}, {operands_.input_rows(), x.pitch, t_.rows()}});
     for (const Matrix& matrix : p_.matrices) {
       const PlainMatrix& w = operands_.weights(matrix);
       weight_maps_.push_back(map_of(
@@ -106,9 +115,10 @@ class WgmmaGemm {
   /// Goes down a band of tiles before it moves across, so that the blocks at work share few rows and columns.
   void for_each_tile(const std::function<void(const Work&)>& body) {
     const int most = std::max(k_.facts().choose("gemm.band", 16) / t_.cluster, 1);
-    // Tiles that meet different matrices of a stack share nothing.
+    // Tiles that meet different matrices of a stack share nothing. Experts do not end with the bands, though, and each
+    // that a band's edge divides is read twice, unless a wave spans the whole width.
     const Expr of_a_matrix = p_.grouped ? Expr(p_.tokens) / p_.stack_size / t_.rows() : most;
-    const Value band = k_.narrow(min(max(of_a_matrix, 1), most));
+    const Value band = k_.narrow(min(max(of_a_matrix, operands_.order().is_sorted() ? t_.across(p_) : 1), most));
     k_.loop(k_.block() / t_.cluster, k_.narrow(tiles_ * results_.splits()), k_.blocks() / t_.cluster,
             [&](const Value& item) {
               const Value tile = item / k_.narrow(results_.splits());
@@ -127,26 +137,36 @@ class WgmmaGemm {
             });
   }
 
+  /// One thread starts the tile copies of a step.
+  void copy_tiles(const Ring::Stage& stage, const Work& work, const Value& step, const Value& row) {
+    k_.run("mbarrier.expect", {stage.barrier, ((operands_.gathers() ? 0 : t_.rows()) + columns_) * kPanel});
+    if (!operands_.gathers()) k_.run("copy.tile", {stage.data, input_map_, step * depth_, row, stage.barrier});
+    for (int first = 0; first < columns_; first += piece_) {
+      const Value column = work.column + first % t_.columns;
+      Values operands = {stage.data + (t_.rows() + first) * kPanel, weight_maps_[first / t_.columns],
+                         transposed_ ? column : step * depth_, transposed_ ? step * depth_ : column};
+      if (p_.grouped) operands.push_back(work.tokens.pick.matrix.to(Type::kU32));
+      operands.push_back(stage.barrier);
+      if (t_.cluster > 1) operands.emplace_back((1 << t_.cluster) - 1);
+      k_.when(rank() == first / piece_ % t_.cluster,
+              [&] { k_.run(t_.cluster > 1 ? "copy.tile.multicast" : "copy.tile", operands); });
+    }
+  }
+
   void produce(Ring& ring, const Work& work) {
     const Value row = operands_.input_row(k_, work.tokens.first);
+    std::optional<RowGather> gather;
+    if (operands_.gathers()) gather.emplace(k_, operands_, work.tokens, t_.rows(), stages_);
+    const Value number = gather ? k_.thread() % kWarpgroup : k_.lane();
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = ring.claim();
-      k_.when(k_.lane() == 0, [&] {
-        k_.run("mbarrier.expect", {stage.barrier, (t_.rows() + columns_) * kPanel});
-        k_.run("copy.tile", {stage.data, input_map_, step * depth_, row, stage.barrier});
-        for (int first = 0; first < columns_; first += piece_) {
-          const Value column = work.column + first % t_.columns;
-          Values operands = {stage.data + (t_.rows() + first) * kPanel, weight_maps_[first / t_.columns],
-                             transposed_ ? column : step * depth_, transposed_ ? step * depth_ : column};
-          if (p_.grouped) operands.push_back(work.tokens.pick.matrix.to(Type::kU32));
-          operands.push_back(stage.barrier);
-          if (t_.cluster > 1) operands.emplace_back((1 << t_.cluster) - 1);
-          k_.when(rank() == first / piece_ % t_.cluster,
-                  [&] { k_.run(t_.cluster > 1 ? "copy.tile.multicast" : "copy.tile", operands); });
-        }
-      });
+      k_.when(number == 0, [&] { copy_tiles(stage, work, step, row); });
+      if (gather) gather->fill(stage, step);
     });
-    if (!t_.splits) results_.prefetch(k_, 0, work.tokens, t_.rows(), work.column, t_.columns);
+    if (gather) gather->finish();
+    if (t_.splits) return;
+    k_.when(gather ? number < kWarpSize : Value(true),
+            [&] { results_.prefetch(k_, 0, work.tokens, t_.rows(), work.column, t_.columns); });
   }
 
   void multiply(Accumulator& sums, const Value& stage, const Value& slab, bool keep) {
@@ -241,6 +261,7 @@ class WgmmaGemm {
   int columns_;  ///< Of all matrices together.
   bool transposed_;
   int piece_;  ///< Columns of weights in one copy.
+  int stages_ = 0;
   Expr steps_, tiles_;
   Value input_map_;
   Values weight_maps_;
@@ -308,13 +329,22 @@ void build(const Case& c, const Products& p, const Operands& operands) {
       if (variant.possible()) WgmmaGemm(variant, p, operands, sizes[i]).build();
 }
 
+/// Where wide experts meet few tokens each, the weights' arrival sets the pace, and tile copies keep more in flight.
+bool prefers_sorted_copy(const Case& c, const Products& p) {
+  constexpr int64_t kWide = 2048;
+  constexpr int64_t kFewTokens = 192;
+  return c.bound(p.matrices[0].outputs) > kWide && c.bound(p.tokens) / kFewTokens < c.bound(p.stack_size);
+}
+
 }  // namespace
 
 Offer gemm_wgmma(const Case& c, const Step& step) {
   const Products p(c, step);
   if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
   if (p.linear && is_block(p.matrices[0].type)) return Offer::decline("it takes dense weights");
-  return decline_tensor_cores(c, p).value_or(offer_tensor_cores(p, build));
+  const bool gathers = p.experts != kAbsent && c.choose("gemm.gather", prefers_sorted_copy(c, p) ? 0 : 1) == 1;
+  return decline_tensor_cores(c, p).value_or(
+      offer_tensor_cores(p, build, gathers ? Operands::Rows::kMayGather : Operands::Rows::kMustFollow));
 }
 
 }  // namespace kgen

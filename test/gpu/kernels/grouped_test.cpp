@@ -69,6 +69,8 @@ TEST(Grouped, ExpertsInTheLargestTiles) {
       y = linear(x, w, experts = ids) + r
     })";
   Subject(for_types(source, {kF16, kF8e4m3}), "--schedule gemm.tile=2", {"sm_89", "sm_90a"}).expect_all_match();
+  for (const std::string choice : {"gemm.stages=2", "gemm.stages=3", "gemm.gather=0"})
+    Subject(for_types(source, {kBf16}), "--schedule gemm.tile=2 --schedule " + choice, {"sm_90a"}).expect_all_match();
 }
 
 // The sort of the tokens takes 1,024 experts at a time. Past its limit each token is a GEMV.
