@@ -23,7 +23,7 @@ std::vector<Out> along_axis(const Call& call, const std::vector<In>& x, Apply ap
   for (int64_t i = 0; i < lines && !out.empty(); i++) {
     Line<In> line(shape[axis]);
     for (int64_t j = 0; j < shape[axis]; j++) line[j] = x[(i / inner * shape[axis] + j) * inner + i % inner];
-    const Line<Out> result = apply(std::move(line));
+    const Line<Out> result = apply(line);
     for (int64_t j = 0; j < std::ssize(result); j++)
       out[(i / inner * std::ssize(result) + j) * inner + i % inner] = result[j];
   }
@@ -61,7 +61,7 @@ template <class Apply>
 Ops::mapped_type of_any_type(Apply apply) {
   return [apply](const Call& call) {
     const auto run = [&](const auto& arithmetic, const auto& x) {
-      const auto one = [&](auto line) { return apply(call, arithmetic, std::move(line)); };
+      const auto one = [&](const auto& line) { return apply(call, arithmetic, line); };
       return call.result(along_axis<typename decltype(one(x))::value_type>(call, x, one));
     };
     const HostTensor& x = *call.in[0];
@@ -72,7 +72,7 @@ Ops::mapped_type of_any_type(Apply apply) {
 Ops::mapped_type of_floats(Line<double> (*apply)(const Call&, Line<double>)) {
   return [apply](const Call& call) {
     return call.result(
-        along_axis<double>(call, decode(*call.in[0]), [&](Line<double> line) { return apply(call, std::move(line)); }));
+        along_axis<double>(call, decode(*call.in[0]), [&](const Line<double>& line) { return apply(call, line); }));
   };
 }
 
