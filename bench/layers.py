@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import kgen
-import numpy as np
-import synth_gguf
 import torch
 import torch.nn.functional as F
 from harness import ROOT, bench, print_table
+from synth_blocks import random_matrix
 from tensor_cores import error, race
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -176,8 +175,7 @@ def experts_source(tokens: int, activations: str, stored: str) -> str:
 
 
 def one_token_experts(flags: list[str]) -> Result:
-    tensor = synth_gguf.Tensor("w", (WIDTH, EXPERTS * EXPERT_ROWS), synth_gguf.Q4_K)
-    w = torch.from_numpy(synth_gguf.fill(tensor, np.random.default_rng(0))).cuda().reshape(EXPERTS, EXPERT_ROWS, -1)
+    w = torch.from_numpy(random_matrix("q4_k", EXPERTS * EXPERT_ROWS, WIDTH)).cuda().reshape(EXPERTS, EXPERT_ROWS, -1)
     x = normal(torch.float, 1, WIDTH)
     choices = [ids[None].int() for ids in torch.randperm(EXPERTS, device="cuda").split(USED)]
     calls = [(stack, ids) for stack in (w.clone() for _ in range(4)) for ids in choices]

@@ -32,13 +32,16 @@ RUNS = [
 ]
 
 
-def prepare(path: Path) -> None:
+def write_model(name: str, path: Path, *flags: str) -> None:
     if not path.exists():
         partial = path.with_suffix(".partial")
-        subprocess.run(
-            [sys.executable, ROOT / "bench/synth_gguf.py", path.stem, partial], check=True, stdout=sys.stderr
-        )
+        command = [sys.executable, str(ROOT / "bench/synth_gguf.py"), name, str(partial), *flags]
+        subprocess.run(command, check=True, stdout=sys.stderr)
         partial.rename(path)
+
+
+def prepare(path: Path) -> None:
+    write_model(path.stem, path)
     subprocess.run([KGEN, "model", path, "--target", "native"], check=True)
 
 
@@ -54,9 +57,9 @@ def seconds_to_first_token(path: Path) -> float:
         return time.perf_counter() - start
 
 
-def run(path: Path, flags: str) -> tuple[dict[str, Any], Any]:
+def run(path: Path, flags: str, *more: str) -> tuple[dict[str, Any], Any]:
     out = path.with_suffix(".npy")
-    command = [INFER, "bench", str(path), *flags.split(), "-r", "3", "--json", "--logits-out", str(out)]
+    command = [INFER, "bench", str(path), *flags.split(), *more, "-r", "3", "--json", "--logits-out", str(out)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout), np.load(out)
 
 

@@ -12,12 +12,11 @@ from statistics import geometric_mean
 from typing import Any
 
 import kgen
-import numpy as np
-import synth_gguf
 import torch
 import torch.nn.functional as F
 from chart import draw
 from harness import print_table
+from synth_blocks import random_matrix
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_blocks import dequantise
 from torch_peers import LLAMA_8B, copies_of, microseconds, normal
@@ -99,8 +98,7 @@ def dense(flags: list[str]) -> list[Row]:
 
 
 def blocks_case(kernel: kgen.Kernel, kind: str, m: int, n: int, k: int) -> Row:
-    tensor = synth_gguf.Tensor("w", (k, n), synth_gguf.Q4_K if kind == "q4_k" else synth_gguf.Q6_K)
-    w = torch.from_numpy(synth_gguf.fill(tensor, np.random.default_rng(0))).cuda().reshape(n, -1)
+    w = torch.from_numpy(random_matrix(kind, n, k)).cuda()
     x, decoded = normal(torch.half, m, k), dequantise(kind, w)
     ws = [w.clone() for _ in range(copies_of(w.numel()))]
     halves = [decoded.half() for _ in range(copies_of(2 * n * k))]

@@ -21,9 +21,9 @@ class Reference:
 
     def weight(self, name: str) -> torch.Tensor:
         tensor, data = self.tensors[name]
-        if tensor.kind == synth_gguf.F32:
+        if tensor.kind == "f32":
             return data.view(torch.float)
-        return dequantise("q4_k" if tensor.kind == synth_gguf.Q4_K else "q6_k", data.reshape(tensor.dims[1], -1))
+        return dequantise(tensor.kind, data.reshape(tensor.dims[1], -1))
 
     def rope(self, x: torch.Tensor) -> torch.Tensor:
         half = self.model.head_dim // 2

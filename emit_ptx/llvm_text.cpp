@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <filesystem>
+#include <map>
 
 namespace kgen {
 namespace {
@@ -159,6 +160,23 @@ class FunctionWriter {
   int serial_ = 0;
 };
 
+/// The constant data that the kernels' instructions name.
+std::string globals_of(std::span<const ThreadKernel> kernels) {
+  std::map<std::string_view, std::span<const uint32_t>> used;
+  for (const ThreadKernel& kernel : kernels) {
+    for (const ThreadFunction& function : kernel.functions) {
+      walk(function.body, [&](const Instruction& instruction) {
+        if (!instruction.opcode->data.empty()) used[instruction.opcode->name] = instruction.opcode->data;
+      });
+    }
+  }
+  std::string text;
+  for (const auto& [name, data] : used)
+    text += strf("@{} = internal addrspace(1) constant [{} x i32] [{}], align 16\n\n", name, data.size(),
+                 join(data, ", ", [](uint32_t word) { return strf("i32 {}", static_cast<int32_t>(word)); }));
+  return text;
+}
+
 /// A profiler opens the file by this name, from any folder. A PTX string cannot hold a quote or a control character.
 std::string debug_file(const ThreadKernel& kernel) {
   std::string name;
@@ -186,6 +204,7 @@ std::string debug_scope(const std::string& node, const ThreadKernel& kernel, con
 std::string llvm_text(std::span<const ThreadKernel> kernels, Version ptx, bool line_info) {
   // All shared memory is dynamic, so one launch attribute covers sizes above 48 KiB too.
   std::string text = "@shared = external addrspace(3) global [0 x i8], align 1024\n\n";
+  text += globals_of(kernels);
   if (line_info && !kernels.empty()) text += debug_unit(kernels[0]);
   int nodes = 2;
   for (const ThreadKernel& kernel : kernels) {

@@ -137,10 +137,9 @@ class Reader {
 }  // namespace
 
 std::string GgufTensor::type_name() const {
-  static const std::map<uint32_t, std::string_view> kLacking = {
-      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"},   {18, "IQ3_XXS"},  {19, "IQ1_S"},
-      {21, "IQ3_S"}, {22, "IQ2_S"}, {29, "IQ1_M"},   {31, "Q4_0_4_4"}, {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"},
-      {34, "TQ1_0"}, {35, "TQ2_0"}, {39, "MXFP4"},   {40, "NVFP4"},    {41, "Q1_0"},     {42, "Q2_0"}};
+  static const std::map<uint32_t, std::string_view> kLacking = {{9, "Q8_1"},      {15, "Q8_K"},     {31, "Q4_0_4_4"},
+                                                                {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {34, "TQ1_0"},
+                                                                {35, "TQ2_0"},    {41, "Q1_0"},     {42, "Q2_0"}};
   if (type) return std::string(name_of(*type));
   return kLacking.contains(type_number) ? std::string(kLacking.at(type_number)) : strf("GGUF type {}", type_number);
 }

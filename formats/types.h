@@ -13,6 +13,7 @@ enum class DType : uint8_t {
   // clang-format off
   kF32, kF16, kBf16, kF64, kF8e4m3, kI1, kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64,
   kQ4_0, kQ4_1, kQ5_0, kQ5_1, kQ8_0, kQ2K, kQ3K, kQ4K, kQ5K, kQ6K, kIq4Nl, kIq4Xs,
+  kMxfp4, kNvfp4, kIq3S, kIq3Xxs, kIq2S, kIq2Xs, kIq2Xxs, kIq1S, kIq1M,
   // clang-format on
 };
 
@@ -26,6 +27,7 @@ struct TypeInfo {
   int bytes;             ///< Of a block.
   int gguf;              ///< Its number in a GGUF file, or -1.
   std::string_view npy;  ///< The NumPy type that carries it.
+  bool writable = true;  ///< False for the block formats that kgen has no quantiser for.
 };
 
 std::span<const TypeInfo> all_types();

@@ -9,7 +9,7 @@
 namespace kgen::rt {
 namespace {
 
-static_assert(KGEN_IQ4_XS == static_cast<int>(DType::kIq4Xs) && KGEN_OUTPUT == static_cast<int>(Parameter::kOutput) &&
+static_assert(KGEN_IQ1_M == static_cast<int>(DType::kIq1M) && KGEN_OUTPUT == static_cast<int>(Parameter::kOutput) &&
               KGEN_MAX_RANK == kMaxRank);
 
 std::span<const int64_t> shape_of(const kgen_argument& argument) {

@@ -72,6 +72,7 @@ struct Target {
   Features features;
   int shared_kib_per_sm;
   int shared_kib_per_block;
+  int typical_sms;  ///< Of a common card. Tiles are chosen for it, so that a fixed shape needs one variant.
   int threads_per_sm;
   bool in_all = false;             ///< Part of `--target all`.
   bool tegra = false;              ///< Cubins are not shared between these and desktop cards.

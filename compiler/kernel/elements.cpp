@@ -59,14 +59,22 @@ Values load_registers(Builder& k, Type type, const Address& at, int bytes) {
 }  // namespace
 
 Values load_words(Builder& k, const Address& at, int bytes) {
+  const auto byte = [&](int index) { return k.load_narrow(at.space, 1, at.value + index); };
+  if (bytes == 2 && at.alignment == 1) return {byte(0) | byte(1) << 8};
   if (bytes < 4) return {k.load_narrow(at.space, bytes, at.value)};
   if (at.alignment >= 4) return load_registers(k, Type::kU32, at, bytes);
-  ensure(at.alignment == 2, "words are loaded from an odd address");
-  // The aligned words from just before the start, then the last two bytes, shifted into place. Tensors start on a
-  // word, so the two bytes before are always theirs.
-  const Value skew = at.value.to(Type::kU32) & 2;
+  // The aligned words from just before the start, then the bytes that those miss, shifted into place. Tensors start on
+  // a word, so the bytes before are always theirs.
+  const Value skew = at.value.to(Type::kU32) & (4 - at.alignment);
   Values words = load_registers(k, Type::kU32, {at.space, at.value - skew, 4}, bytes);
-  words.push_back(k.load_narrow(at.space, 2, at.value + (bytes - 2)));
+  if (at.alignment == 2) {
+    words.push_back(k.load_narrow(at.space, 2, at.value + (bytes - 2)));
+  } else if (at.space == Space::kShared) {
+    // Shared memory is filled in whole units, so the word of the last byte can be read whole.
+    words.push_back(k.load(at.space, Type::kU32, (at.value + (bytes - 1)) & -4));
+  } else {
+    words.push_back((byte(bytes - 3) | byte(bytes - 2) << 8 | byte(bytes - 1) << 16) >> (3 - skew) * 8);
+  }
   for (size_t i = 0; i + 1 < words.size(); i++) words[i] = k.op("funnel", {words[i], words[i + 1], skew * 8});
   words.pop_back();
   return words;

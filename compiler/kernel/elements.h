@@ -19,7 +19,7 @@ struct Address {
 };
 
 /// `bytes` bytes as u32 words, by the widest loads that the alignment allows; fewer than four fill the low end of one
-/// word. Never reads past the last byte.
+/// word. In global memory it never reads past the last byte.
 Values load_words(Builder& k, const Address& at, int bytes);
 
 /// `count` consecutive elements in their register type.

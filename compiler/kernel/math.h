@@ -31,6 +31,7 @@ SineCosine sine_cosine(Builder& k, const Value& angle);
 
 using Combine = std::function<Value(const Value&, const Value&)>;
 inline Value add(const Value& a, const Value& b) { return a + b; }
+inline Value larger(const Value& a, const Value& b) { return max(a, b); }
 
 /// Combines the lanes whose numbers differ in the bits from `first` up to `lanes`. Each of them gets the result.
 Value across_lanes(Builder& k, Value value, const Combine& combine, int lanes = kWarpSize, int first = 1);

@@ -5,7 +5,10 @@
 namespace kgen {
 
 Case::Case(Lowering& lowering)
-    : lowering_(&lowering), symbols_(lowering.kernel.signature.symbols), when_(lowering.when) {}
+    : lowering_(&lowering),
+      symbols_(lowering.kernel.signature.symbols),
+      when_(lowering.when),
+      has_whole_memory_(!lowering.options.for_any_card || lowering.target.kind != Target::kPlain) {}
 
 int Case::choose(std::string_view knob, int fallback) const {
   const CompileOptions& options = lowering_->options;
@@ -49,8 +52,24 @@ std::optional<Storage> Case::dense_storage(NodeId id) const {
 }
 
 int Case::shared_limit() const {
-  const bool travels = lowering_->options.for_any_card && target().kind == Target::kPlain;
-  return travels ? kPortableSharedBytes : target().shared_kib_per_block << 10;
+  return has_whole_memory_ ? target().shared_kib_per_block << 10 : kPortableSharedBytes;
+}
+
+Case Case::with_whole_memory() const {
+  Case roomy = *this;
+  roomy.has_whole_memory_ = true;
+  return roomy;
+}
+
+Expr Case::has_room_for(int bytes) const {
+  return bytes <= shared_limit() ? 1 : at_most(bytes, Expr::named(kSharedLimitName));
+}
+
+void Case::for_each_memory(const std::function<int(const Case&)>& needed,
+                           const std::function<void(const Case&)>& build) const {
+  const Expr fits = has_room_for(needed(with_whole_memory()));
+  for (const Case& calls : {with_whole_memory().where(fits), where(negation(fits))})
+    if (calls.possible()) build(calls);
 }
 
 Case Case::where(const Expr& condition) const {

@@ -28,6 +28,14 @@ class Case {
   std::optional<Storage> dense_storage(NodeId id) const;
   /// The shared memory that a block may count on. Plain PTX in a bundle also meets later cards, which may have less.
   int shared_limit() const;
+  bool has_whole_memory() const { return has_whole_memory_; }
+  /// The same calls, with all of the target's shared memory as the limit. Its launches need `has_room_for` as a guard.
+  Case with_whole_memory() const;
+  Expr has_room_for(int bytes) const;
+  /// Builds for the target's whole shared memory, of which a block takes what `needed` says. If a later card may have
+  /// less than that, it builds again for such cards.
+  void for_each_memory(const std::function<int(const Case&)>& needed,
+                       const std::function<void(const Case&)>& build) const;
 
   Case where(const Expr& condition) const;
   /// With the same facts and no guard, so that the guard of a narrower case is only what that adds.
@@ -50,6 +58,7 @@ class Case {
   std::vector<std::pair<Dim, int64_t>> bounds_;
   std::vector<Dim> aligned_;
   Expr when_;
+  bool has_whole_memory_;
   bool strides_aligned_ = false;
 };
 

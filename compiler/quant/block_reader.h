@@ -1,8 +1,10 @@
 // Decodes blocks in thread IR, from global or shared memory.
 #pragma once
 
+#include <array>
+
 #include "compiler/kernel/elements.h"
-#include "compiler/quant/block_format.h"
+#include "compiler/quant/codebook.h"
 
 namespace kgen {
 
@@ -12,15 +14,24 @@ namespace kgen {
 class BlockReader {
  public:
   /// The place is `element`, a multiple of `multiple`, counted from the block at `start`.
-  BlockReader(Builder& k, DType type, const Address& start, const Value& element, int multiple);
-
-  const BlockFormat& format() const { return format_; }
+  BlockReader(Builder& k, const Blocks& blocks, const Address& start, const Value& element, int multiple);
 
   /// The levels of `count` elements, up to 16, four to a word.
   Values levels(int offset, int count) const;
-  /// Of the 16 elements at `offset`, the levels that a lane of a tensor-core fragment holds: 2 q, 2 q + 1, 2 q + 8 and
-  /// 2 q + 9, where q is its quarter. The place must start a block.
-  Value fragment_levels(int offset, const Value& quarter) const;
+  /// The same less their zero, as signed bytes.
+  Values centred_levels(int offset, int count) const;
+  /// For each half of the 32 elements at `offset`, the levels that a lane of a 16-bit tensor-core fragment holds: 2 q,
+  /// 2 q + 1, 2 q + 8 and 2 q + 9, where q is its quarter. The place must start a block. Whole warps call it.
+  std::array<Value, 2> fragment_levels(int offset) const;
+
+  /// Four levels of a table, as two words of magnitudes, of which one has a zero for each level.
+  struct Magnitudes {
+    Value positive;
+    Value negative;
+  };
+  /// The whole group at `offset` of a format with a table, in the cheapest form. Elements come in the order of their
+  /// nibbles: one of the group's first half, the same of its second half, and so on.
+  std::vector<Magnitudes> group_magnitudes(int offset) const;
 
   struct Affine {
     Value scale;
@@ -34,14 +45,25 @@ class BlockReader {
 
  private:
   Values words(int block, int offset, const Value& further, int bytes) const;
-  Values gather(const Field& field, int block, int unit, int offset, int count) const;
+  Values gather(const Field& field, int offset, int unit, int count) const;
+  Value unpack(const Packed& packed, int offset, int unit) const;
   Values small_integers(const Field& field, int offset, int count) const;
-  Value look_up(const Value& codes) const;
+  Value block_scale(int block) const;
+  Values group_scales(int offset, int count) const;
+
+  Magnitudes look_up(const Value& codes, int half) const;
+  Value table_levels(const Value& codes, int half) const;
+  Values levels_from_table(int offset, int count) const;
+  Values levels_from_codebook(int offset, int count) const;
+  Value plane_fragment(int offset) const;
+  std::array<Value, 2> codebook_fragments(int offset) const;
 
   Builder& k_;
+  Blocks blocks_;
   const BlockFormat& format_;
   Address block_;
   Value within_;
+  int multiple_;
 };
 
 /// `count` elements as f32, from a column that is a multiple of that.

@@ -39,9 +39,7 @@ class Quantiser {
 
  private:
   Value index(size_t i) { return k_.lane() + i * kWarpSize; }
-  Value highest(const Value& x, int lanes) {
-    return across_lanes(k_, x, [](const Value& a, const Value& b) { return max(a, b); }, lanes);
-  }
+  Value highest(const Value& x, int lanes) { return across_lanes(k_, x, larger, lanes); }
 
   Value ideal_scale(const Value& low, const Value& high) const {
     if (format_.has_minimum()) return (high - low) / largest_of(format_.codes);

@@ -30,6 +30,17 @@ Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
                           .fast = is_fast(kernel, kernel[anchor])});
 }
 
+std::vector<DType> Products::weight_types() const {
+  std::vector<DType> types(matrices.size());
+  std::ranges::transform(matrices, types.begin(), &Matrix::type);
+  return types;
+}
+
+int Products::row_alignment(const Case& c, const Matrix& matrix) const {
+  const TypeInfo& t = info(matrix.type);
+  return power_of_two_in(int64_t{std::max(c.vector(depth, 16 * t.block) / t.block, 1)} * t.bytes, 16);
+}
+
 int64_t Products::weight_bytes(const Case& c) const {
   const int64_t used = std::min(c.bound(stack_size), c.bound(tokens));
   int64_t total = 0;
@@ -135,6 +146,21 @@ std::vector<Task> product_tasks(const Case& c, const Step& step) {
           {.work = Work::kFewTokens, .calls = c.between(p.run, few_from, kGemvTokens), .large = large_gemv},
           {.work = Work::kManyTokens, .calls = many, .large = large_gemm},
           {.work = Work::kOddProduct, .calls = odd}};
+}
+
+std::optional<Offer> decline_gaps(const Case& c, const Products& p) {
+  if (std::ranges::all_of(p.matrices, [&](const Matrix& m) { return c.dense_storage(m.weight).has_value(); }))
+    return std::nullopt;
+  return Offer::decline("the weights are computed, or have gaps",
+                        "pass the weights without `strided`, and take only whole rows of them");
+}
+
+std::optional<Offer> decline_rounded_input(const Case& c, const Products& p) {
+  if (!p.linear || p.type != Type::kF32 || !is_block(p.matrices[0].type))
+    return Offer::decline("it takes linear over block weights");
+  if (!p.matrices[0].fast)
+    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
+  return decline_gaps(c, p);
 }
 
 Offer offer_each_group(const Step& step, void (*build)(const Case&, const Products&)) {

@@ -10,8 +10,6 @@
 
 namespace kgen {
 
-/// Tiles are chosen for this many SMs, so that a fixed shape needs one variant.
-constexpr int kTypicalSms = 132;
 /// Weights that the SMs' rings hold at once arrive while the last launch runs. Fetching them faster only delays its
 /// loads.
 constexpr int64_t kSmallWeights = 14'000'000;
@@ -54,6 +52,10 @@ struct Products {
     return grouped ? 1 : static_cast<int>(std::min<int64_t>(c.bound(tokens), kGemvTokens));
   }
 
+  std::vector<DType> weight_types() const;
+  /// A power of two, up to 16, on which every row of a `linear`'s matrix starts.
+  int row_alignment(const Case& c, const Matrix& matrix) const;
+
   /// Of all matrices that a call reads, at most.
   int64_t weight_bytes(const Case& c) const;
 
@@ -82,6 +84,11 @@ struct Products {
 };
 
 std::vector<Task> product_tasks(const Case& c, const Step& step);
+
+/// Why the weights cannot be read as one run of bytes, if they cannot.
+std::optional<Offer> decline_gaps(const Case& c, const Products& p);
+/// Why these are not products of such block weights with an input that may be rounded to 8 bits, if they are not.
+std::optional<Offer> decline_rounded_input(const Case& c, const Products& p);
 
 /// For a portable schedule: `build` gets each group by itself, for each class of alignment.
 Offer offer_each_group(const Step& step, void (*build)(const Case&, const Products&));

@@ -1,6 +1,13 @@
 #include "compiler/tiles/ring.h"
 
+#include "compiler/tiles/roles.h"
+
 namespace kgen {
+
+int Ring::most_stages(Builder& k, int limit, int stage_bytes) {
+  const int64_t start = round_up(k.function().entry.shared_bytes, 1024);
+  return std::min(static_cast<int>(limit - start - kOverheadBytes) / stage_bytes, kMostStages);
+}
 
 Ring::Ring(Builder& k, const Plan& plan)
     : k_(k),
@@ -18,7 +25,7 @@ Ring::Ring(Builder& k, const Plan& plan)
   if (plan.cluster == 1) {
     k.run("barrier");
   } else {
-    k.run("barrier.cluster.arrive"), k.run("barrier.cluster.wait");
+    sync_cluster(k);
   }
 }
 
@@ -45,6 +52,46 @@ Ring::Stage Ring::claim() {
   const Stage stage{data(next_), full(next_)};
   advance(next_);
   return stage;
+}
+
+void Ring::expect(const Stage& stage, const std::vector<TileCopy>& copies, int times) {
+  int bytes = 0;
+  for (const TileCopy& copy : copies) bytes += copy.source.box_bytes;
+  k_.run("mbarrier.expect", {stage.barrier, bytes * times});
+}
+
+void Ring::start_copies(const Stage& stage, const std::vector<TileCopy>& copies) {
+  int turn = 0;
+  for (const TileCopy& copy : copies) {
+    Values operands = {copy.to, copy.source.map};
+    extend(operands, copy.at);
+    operands.push_back(stage.barrier);
+    if (copy.mode != TileCopy::kShared || plan_.cluster == 1) {
+      k_.run(copy.mode == TileCopy::kOnce ? "copy.tile.once" : "copy.tile", operands);
+      continue;
+    }
+    operands.emplace_back((1 << plan_.cluster) - 1);
+    k_.when(k_.block() % plan_.cluster == turn % plan_.cluster, [&] { k_.run("copy.tile.multicast", operands); });
+    turn++;
+  }
+}
+
+void Ring::load(const Stage& stage, const std::vector<TileCopy>& copies) {
+  expect(stage, copies, 1);
+  start_copies(stage, copies);
+}
+
+void Ring::load_by_lanes(const Stage& stage, const std::vector<TileCopy>& copies, int count, const Value& active) {
+  k_.when(k_.lane() == 0, [&] { expect(stage, copies, count); });
+  k_.when(active, [&] { start_copies(stage, copies); });
+}
+
+void Ring::publish(const Stage& stage) {
+  k_.run("copy.commit");
+  k_.run("copy.wait", {0});
+  k_.run("fence.async");
+  k_.run("barrier.warp");
+  k_.when(k_.lane() == 0, [&] { k_.run("mbarrier.arrive", {stage.barrier}); });
 }
 
 void Ring::fill(const Value& offset, const Value& source, const Value& bytes) {

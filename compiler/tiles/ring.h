@@ -1,7 +1,7 @@
 // A ring of stages in shared memory, which producers fill by asynchronous copies while others drain it.
 #pragma once
 
-#include "ir/thread/builder.h"
+#include "compiler/tiles/tile_source.h"
 
 namespace kgen {
 
@@ -10,14 +10,17 @@ class Ring {
   struct Plan {
     int stages;
     int stage_bytes;
-    int in_flight;  ///< Stages that may be on their way at once. Small loads queue behind them.
-    int copiers;    ///< Arrivals that announce a stage.
+    int in_flight = stages;  ///< Stages that may be on their way at once. Small loads queue behind them.
+    int copiers = 1;         ///< Arrivals that announce a stage.
     int consumer_warps;
     bool evict_first = false;
     int cluster = 1;  ///< Blocks that fill one another's stages, so that all must have freed one.
   };
   static constexpr int kMostStages = 16;
   static constexpr int kOverheadBytes = kMostStages * 16 + 128;
+
+  /// How many stages fit beside the shared memory that the function has reserved so far.
+  static int most_stages(Builder& k, int limit, int stage_bytes);
 
   /// The whole block must construct it: it ends with a barrier.
   Ring(Builder& k, const Plan& plan);
@@ -35,6 +38,13 @@ class Ring {
   /// their way when the copy engine refills the stage. wgmma needs none, since it reads by the copy engine's path.
   void fence_loads();
 
+  /// One thread starts these copies into a stage that it has claimed, and announces their bytes.
+  void load(const Stage& stage, const std::vector<TileCopy>& copies);
+  /// The same where `count` lanes, those that are `active`, each have such copies. The first lane is one of them.
+  void load_by_lanes(const Stage& stage, const std::vector<TileCopy>& copies, int count, const Value& active);
+  /// The whole warp announces a stage that it has filled by stores or by cp.async.
+  void publish(const Stage& stage);
+
   /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
   /// next free stage. All three are multiples of 16.
   void fill(const Value& offset, const Value& source, const Value& bytes);
@@ -47,6 +57,8 @@ class Ring {
   struct Cursor {
     Var stage, parity;
   };
+  void expect(const Stage& stage, const std::vector<TileCopy>& copies, int times);
+  void start_copies(const Stage& stage, const std::vector<TileCopy>& copies);
   Cursor start();
   void advance(Cursor& cursor) const;
   Value full(const Cursor& cursor) const { return cursor.stage * 8 + barriers_; }

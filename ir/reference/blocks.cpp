@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "ir/reference/read_only_blocks.h"
 #include "ir/reference/reference.h"
 #include "support/bytes.h"
 #include "support/small_floats.h"
@@ -98,7 +99,7 @@ const Layout& layout_of(DType type) {
   static const auto kLayouts = [] {
     std::map<DType, Layout> layouts;
     for (const TypeInfo& row : all_types())
-      if (row.kind == TypeInfo::kBlock) layouts[row.type] = make_layout(row.type);
+      if (row.kind == TypeInfo::kBlock && row.writable) layouts[row.type] = make_layout(row.type);
     return layouts;
   }();
   return kLayouts.at(type);
@@ -165,6 +166,10 @@ int code_for(const Layout& f, float level) {
 }  // namespace
 
 void decode_block(DType type, const char* block, double* out) {
+  if (!info(type).writable) {
+    reference::decode_read_only_block(type, block, out);
+    return;
+  }
   const Layout& f = layout_of(type);
   const size_t group = f.codes.size() / std::max<size_t>(f.scales.size(), 1);
   const int middle = centre(f, f.codes[0]);
@@ -178,6 +183,7 @@ void decode_block(DType type, const char* block, double* out) {
 }
 
 void encode_block(DType type, const double* values, char* block) {
+  ensure(info(type).writable, "a format that kgen only reads is encoded");
   const Layout& f = layout_of(type);
   const std::vector<float> x(values, values + f.codes.size());
   const size_t group = x.size() / std::max<size_t>(f.scales.size(), 1);
@@ -206,9 +212,16 @@ void encode_block(DType type, const double* values, char* block) {
   }
 }
 
-std::vector<int> scale_offsets(DType type) {
+void set_block_scales(DType type, char* block, double scale, double minimum) {
+  if (!info(type).writable) {
+    reference::set_read_only_scale(type, block, scale);
+    return;
+  }
   const Layout& f = layout_of(type);
-  return f.m < 0 ? std::vector{f.d} : std::vector{f.d, f.m};
+  write_half(block + f.d, static_cast<float>(scale));
+  if (f.m >= 0) write_half(block + f.m, static_cast<float>(minimum));
 }
+
+bool block_has_minimum(DType type) { return info(type).writable && layout_of(type).m >= 0; }
 
 }  // namespace kgen

@@ -35,7 +35,8 @@ void encode_integer(DType type, int64_t value, char* out);
 void decode_block(DType type, const char* block, double* out);
 void encode_block(DType type, const double* values, char* block);
 
-/// Where a block keeps its f16 scales, so that tests can fill the rest with random bits.
-std::vector<int> scale_offsets(DType type);
+/// Leaves the rest of the block, which tests fill with random bits. `minimum` counts only in a format that has one.
+void set_block_scales(DType type, char* block, double scale, double minimum);
+bool block_has_minimum(DType type);
 
 }  // namespace kgen

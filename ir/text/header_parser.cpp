@@ -74,6 +74,9 @@ void Header::parse_parameter(bool output) {
   if (p.scalar && (p.written() || p.strided || is_block(p.type)))
     lexer_.error(lexer_.since(start), strf("'{}' has no shape, so it is a scalar passed by value", p.name),
                  strf("give it a shape, such as {}[N]", name_of(p.type)));
+  if (p.written() && !info(p.type).writable)
+    lexer_.error(lexer_.since(start), strf("'{}' is written, but kgen only reads {}", p.name, name_of(p.type)),
+                 "give it a type such as q4_k or q8_0");
   signature_.parameters.back() = p;
   parameter_at_.push_back(lexer_.since(start));
 }

@@ -102,6 +102,9 @@ class Var {
 
 using Vars = std::vector<Var>;
 inline Values read_all(const Vars& variables) { return {variables.begin(), variables.end()}; }
+inline void assign_all(Vars& variables, const Values& values) {
+  for (size_t i = 0; i < values.size(); i++) variables[i] = values[i];
+}
 
 enum class Space : uint8_t { kGlobal, kConst, kShared };
 
@@ -123,6 +126,9 @@ class Builder {
   Value parameter(Type type, ThreadParameter::Kind kind = ThreadParameter::kValue);
   /// Reserves shared memory and returns its address.
   int shared(int64_t bytes, int alignment = 16);
+
+  /// Reserves `count` consecutive numbers for `barrier.group`, and returns the first.
+  int barrier_numbers(int count) { return std::exchange(next_barrier_, next_barrier_ + count); }
 
   /// Any instruction, by the first row that fits. `results` may be left out where the operands settle them.
   Values emit(std::string_view name, const Values& operands, const std::vector<Type>& results = {});
@@ -182,6 +188,7 @@ class Builder {
   int region_number_ = 0;
   int region_count_ = 0;
   int line_ = 0;
+  int next_barrier_ = 1;  ///< 0 is that of the whole block.
 };
 
 }  // namespace kgen

@@ -1,6 +1,7 @@
 // The instructions of the thread IR. `Opcode` in thread.h explains the letters and the forms.
 #include <map>
 
+#include "ir/grids.h"
 #include "ir/thread/opcode_rows.h"
 
 namespace kgen {
@@ -200,6 +201,16 @@ void add_memory(Rows& rows) {
                });
 }
 
+void add_codebooks(Rows& rows) {
+  for (const Grid& grid : all_grids()) {
+    const std::string name = strf("codebook_{}", grid.name);
+    rows.push_back({.name = name,
+                    .results = "q",
+                    .form = strf("$r0 = ptrtoint ptr addrspace(1) @{} to i64", name),
+                    .data = grid.entries});
+  }
+}
+
 void add_synchronisation(Rows& rows) {
   for (const auto& [name, mode, clamp] :
        {std::tuple{"xor", "bfly", 31}, {"from", "idx", 31}, {"down", "down", 31}, {"up", "up", 0}})
@@ -225,7 +236,7 @@ void add_synchronisation(Rows& rows) {
 const std::map<std::string, Rows, std::less<>>& table() {
   static const auto kTable = [] {
     Rows rows;
-    for (const auto add : {add_control, add_arithmetic, add_conversions, add_memory, add_synchronisation,
+    for (const auto add : {add_control, add_arithmetic, add_conversions, add_memory, add_codebooks, add_synchronisation,
                            add_asynchronous_copies, add_tensor_cores})
       add(rows);
     std::map<std::string, Rows, std::less<>> by_name;

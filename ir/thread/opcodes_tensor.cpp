@@ -43,9 +43,11 @@ void add_warpgroups(Rows& rows) {
           rows.push_back(warpgroup_product(type, columns, from_registers, transposed));
     for (const char* type : {"tf32", "e4m3", "s8"}) rows.push_back(warpgroup_product(type, columns, false, false));
   }
-  // Attention's weighted sum is as wide as a head of values, which may be any multiple of 16.
+  // A head of attention's values, and the tokens of a GEMM's tile, may be any multiple of 16.
   for (const int columns : {48, 112, 144, 208, 240})
-    for (const char* type : {"f16", "bf16"}) rows.push_back(warpgroup_product(type, columns, true, true));
+    for (const char* type : {"f16", "bf16"})
+      for (const bool of_attention : {false, true})
+        rows.push_back(warpgroup_product(type, columns, of_attention, of_attention));
   append(rows, {
                    {"wgmma.fence", "", "", "ptx:wgmma.fence.sync.aligned;", kOrdered, kWgmma},
                    {"wgmma.commit", "", "", "ptx:wgmma.commit_group.sync.aligned;", kOrdered, kWgmma},

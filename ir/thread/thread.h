@@ -65,6 +65,9 @@ struct Opcode {
   };
   std::optional<LaterForm> later;
 
+  /// Constant data in global memory, whose address is the result. It is a global with the name of the row.
+  std::span<const uint32_t> data = {};
+
   const std::string& form_for(Version ptx) const { return later && ptx >= later->since ? later->form : form; }
 };
 
@@ -133,7 +136,8 @@ void walk(const Region& region, const std::function<void(const Instruction&)>& v
 std::string print(const ThreadFunction& function);
 std::string print(const ThreadKernel& kernel);
 
-/// Throws a RuleError for a wrong type, a value used outside its scope, or a breach of the rules of dependent launch.
+/// Throws a RuleError for a wrong type, a value used outside its scope, a breach of the rules of dependent launch, or
+/// the sums of a wgmma read before their wait.
 void verify(const ThreadFunction& function);
 
 }  // namespace kgen

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/thread/thread.h"
+#include "ir/thread/sums_in_flight.h"
 
 namespace kgen {
 namespace {
@@ -26,6 +26,7 @@ class Verifier {
     while (spread_origins()) {
     }
     region(function_.body, false);
+    verify_sums_in_flight(function_);
     if (!waited_)
       throw RuleError("a dependent function never executes grid.wait", "add grid.wait on every path, outside any loop",
                       function_.at);
@@ -38,7 +39,7 @@ class Verifier {
     bool changed = false;
     walk(function_.body, [&](const Instruction& instruction) {
       if (instruction.opcode->effect != Opcode::kPure && instruction.opcode->effect != Opcode::kControl) return;
-      uint8_t from = 0;
+      uint8_t from = instruction.opcode->data.empty() ? 0 : kFromConst;
       for (const Operand& operand : instruction.operands) from |= origin(operand);
       for (const Operand& to : instruction.is("set") ? std::span(instruction.operands).first(1) : instruction.results) {
         if (to.is_constant() || to.type != Type::kU64) continue;

@@ -81,6 +81,15 @@ typedef enum kgen_type {
   KGEN_Q6_K,
   KGEN_IQ4_NL,
   KGEN_IQ4_XS,
+  KGEN_MXFP4,
+  KGEN_NVFP4,
+  KGEN_IQ3_S,
+  KGEN_IQ3_XXS,
+  KGEN_IQ2_S,
+  KGEN_IQ2_XS,
+  KGEN_IQ2_XXS,
+  KGEN_IQ1_S,
+  KGEN_IQ1_M,
   KGEN_TYPE_COUNT
 } kgen_type;
 

@@ -64,13 +64,14 @@ class Writer {
     return choices.begin()[below(choices.size())];
   }
 
-  std::string float_type(const Dim& width, bool blocks) {
+  std::string float_type(const Dim& width, bool blocks, bool only_read = false) {
     std::vector<std::string> names = {"f32", "f32", "f16", "f16", "bf16"};
     if (chance(10)) names = {"f64", "f8e4m3"};
     if (blocks && width.is_fixed() && width.number % 32 == 0 && !chance(3)) {
       names.clear();
       for (const TypeInfo& type : all_types())
-        if (is_block(type.type) && width.number % type.block == 0) names.emplace_back(type.name);
+        if (is_block(type.type) && width.number % type.block == 0 && (type.writable || only_read))
+          names.emplace_back(type.name);
     }
     return names[below(names.size())];
   }
@@ -214,7 +215,7 @@ class Writer {
 
   void route(const Matrix& x) {
     const int64_t outputs = pick({5, 32, 64});
-    const std::string type = float_type(x.width, true);
+    const std::string type = float_type(x.width, true, true);
     const std::string w = input(type, {4, outputs, x.width}, 2);
     const std::string scale = type == "f8e4m3" ? ", scale_b = 0.125" : "";
     const std::string experts = chance(2) ? ids(x.rows) : "";
@@ -340,7 +341,7 @@ class Writer {
   std::string product(const Matrix& x, int64_t outputs) {
     const bool linear = !chance(5);
     const Shape shape = linear ? Shape{outputs, x.width} : Shape{x.width, outputs};
-    const std::string type = float_type(shape.back(), true);
+    const std::string type = float_type(shape.back(), true, true);
     const bool sliced = linear && chance(8);
     const std::string role = pick({"const ", "const ", "const ", "const ", "", "", "const strided "});
     const std::string whole = declare(role, type + shape_text(sliced ? Shape{outputs + 8, x.width} : shape));

@@ -40,8 +40,8 @@ def test_a_model_that_is_inconsistent_unsupported_or_not_the_bundles(tiny, tmp_p
 
 def test_a_type_that_kgen_lacks(tiny, tmp_path):
     model = Tiny(tmp_path / "m.gguf", hidden=256)
-    model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 110), np.uint8), Kind.IQ3_S)
-    assert re.search("'blk.0.ffn_down.weight' .* is IQ3_S", refusal(model, tiny))
+    model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 66), np.uint8), Kind.TQ2_0)
+    assert re.search("'blk.0.ffn_down.weight' .* is TQ2_0", refusal(model, tiny))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

@@ -5,8 +5,6 @@
 #include <random>
 
 #include "ir/reference/reference.h"
-#include "support/bytes.h"
-#include "support/small_floats.h"
 
 namespace kgen {
 namespace {
@@ -20,26 +18,24 @@ std::string random_blocks(DType type, int64_t count, double deviation, Random& r
   const TypeInfo& t = info(type);
   std::string bytes(count * t.bytes, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
-  const std::vector<int> offsets = scale_offsets(type);
   std::vector<double> sample(std::min<int64_t>(count, 64) * t.block);
   const auto measure = [&](double scale, double minimum) {
     for (int64_t block = 0; block < std::ssize(sample) / t.block; block++)
-      for (size_t i = 0; i < offsets.size(); i++)
-        write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? scale : minimum));
+      set_block_scales(type, &bytes[block * t.bytes], scale, minimum);
     decode(type, bytes, 0, sample);
     return std::accumulate(sample.begin(), sample.end(), 0.0);
   };
   // The minimum is set so that the elements have a mean of about zero, as real weights do.
-  const double ratio =
-      offsets.size() == 1 ? 0 : -measure(1, 0) / std::copysign(std::max(std::abs(measure(0, 1)), 1.0), measure(0, 1));
+  const double ratio = !block_has_minimum(type)
+                           ? 0
+                           : -measure(1, 0) / std::copysign(std::max(std::abs(measure(0, 1)), 1.0), measure(0, 1));
   measure(1, ratio);
   const double scale = deviation / std::sqrt(std::inner_product(sample.begin(), sample.end(), sample.begin(), 1e-9) /
                                              static_cast<double>(sample.size()));
   std::uniform_real_distribution<double> spread(0.5, 1.45);
   for (int64_t block = 0; block < count; block++) {
     const double own = scale * spread(random) * (random() % 2 == 0 ? 1 : -1);
-    for (size_t i = 0; i < offsets.size(); i++)
-      write_as<uint16_t>(&bytes[block * t.bytes + offsets[i]], kHalf.encode(i == 0 ? own : own * ratio));
+    set_block_scales(type, &bytes[block * t.bytes], own, own * ratio);
   }
   return bytes;
 }

@@ -101,7 +101,7 @@ class Explain : public Command {
     flags.text("file", file_, "FILE", "A .kg source");
     flags.text("-t,--target", target_, "TARGET", "One target, or native");
     flags.list("--dim", dims_, "NAME=N", "List only the launches of calls with this dimension");
-    flags.number("--sms", sms_, 1, 1 << 16, "The SMs of the card, for the grids; the default is an H100's 132");
+    flags.number("--sms", sms_, 1, 1 << 16, "The SMs of the card, for the grids; the default is typical of the target");
     flags.flag("--json", json_, "Print JSON");
     source_.declare(flags);
     declare_device(flags, device_);
@@ -121,7 +121,7 @@ class Explain : public Command {
     Json kernels = Json::array();
     for (const ParsedKernel& kernel : program.kernels) {
       const Signature& signature = signature_of(kernel);
-      const Assumptions call(signature, target, sms_, dims);
+      const Assumptions call(signature, target, sms_ > 0 ? sms_ : target.typical_sms, dims);
       kernels.push_back(describe(stages_of(kernel, target, build.options_for(signature, target)), call));
     }
     if (json_) {
@@ -165,7 +165,7 @@ class Explain : public Command {
 
   std::string file_, target_, device_;
   std::vector<std::string> dims_;
-  int64_t sms_ = kTypicalSms;
+  int64_t sms_ = 0;
   bool json_ = false;
   SourceFlags source_;
 };

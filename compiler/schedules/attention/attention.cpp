@@ -1,5 +1,8 @@
-// The classes of attention's calls, and what the tensor cores can take.
+// The classes of attention's calls, and what the tuned schedules can take.
 #include "compiler/schedules/attention/attention.h"
+
+#include "compiler/schedules/attention/mma.h"
+#include "compiler/tiles/warp_products.h"
 
 namespace kgen {
 namespace {
@@ -8,22 +11,25 @@ using enum AttentionOperand::Index;
 
 int fixed_size(const Dim& dim) { return dim.is_fixed() && dim.number <= INT32_MAX ? static_cast<int>(dim.number) : 0; }
 
-std::optional<Offer> decline_tensor_cores(const Case& c, const AttentionShape& a) {
-  constexpr int kLargestHead = 256;
+std::optional<Offer> decline_tiles(const Case& c, const AttentionShape& a) {
+  constexpr int kLargestHead = 576;
   if (a.op.type != DType::kF32) return Offer::decline("it sums in f32");
   if (a.op.word("precision") == "exact")
-    return Offer::decline("the tensor cores would round queries and weights to 16 bits",
-                          "leave out `precision = exact`");
-  if (a.type == DType::kBf16 && !c.has(Feature::kWideMma))
-    return Offer::decline("the tensor cores of this target do not take bf16", "keep the keys and values as f16");
+    return Offer::decline("it would round queries and weights to 16 bits", "leave out `precision = exact`");
   for (const auto which : {kK, kV}) {
     const DType type = c.kernel()[a.operand(which)].type;
     if (type != a.type && !is_block(type))
       return Offer::decline(strf("the {} are {}", which == kK ? "keys" : "values", name_of(type)),
                             "cast the keys and values both to f16 or both to bf16");
-    if (a.size_of(which) == 0 || a.size_of(which) % 16 != 0 || a.size_of(which) > kLargestHead)
+  }
+  // The plain cores also hold the queries as f32.
+  const int largest_whole = has_mma_for(c, a.type) ? kLargestWholeHead : 128;
+  for (const auto which : {kK, kV}) {
+    const int size = a.size_of(which);
+    if (size == 0 || size % (a.largest_size() > largest_whole ? 64 : 16) != 0 || size > kLargestHead)
       return Offer::decline(strf("the head size is {}", c.kernel()[a.operand(which)].shape.back().text()),
-                            strf("make the head size a number that 16 divides, up to {}", kLargestHead));
+                            strf("make the head size a number that 16 divides, up to {}, or that 64 divides, up to {}",
+                                 largest_whole, kLargestHead));
   }
   return std::nullopt;
 }
@@ -54,7 +60,7 @@ std::vector<Task> attention_tasks(const Case& c, const Step& step) {
   constexpr int64_t kManyScores = 1 << 16;
   const AttentionShape a(c, step[0]);
   const bool large = c.bound(rows_of(a.op.shape) * a.capacity) >= kManyScores;
-  if (!c.has(Feature::kMma) || c.choose("portable", 0) == 1 || decline_tensor_cores(c, a))
+  if (c.choose("portable", 0) == 1 || decline_tiles(c, a))
     return {{.work = Work::kManyQueries, .calls = c, .large = large}};
   const auto [fits, rest] =
       c.by_size({rows_of(a.op.shape), rows_of(c.kernel()[a.operand(kK)].shape), a.capacity, a.batch * a.groups},
@@ -68,9 +74,13 @@ std::vector<Task> attention_tasks(const Case& c, const Step& step) {
 
 Offer offer_attention(const Case& c, const Step& step, void (*build)(const Case&, const AttentionShape&)) {
   const AttentionShape a(c, step[0]);
-  return decline_tensor_cores(c, a).value_or(Offer::take([a, build](const Case& calls) {
-    for (const Case& variant : calls.by_alignment({})) build(variant, a);
-  }));
+  if (std::optional<Offer> declined = decline_tiles(c, a)) return *declined;
+  return {.when = has_room_for_attention(c, a),
+          .build =
+              [a, build](const Case& calls) {
+                for (const Case& variant : calls.by_alignment({})) build(variant, a);
+              },
+          .why_not = "the card has too little shared memory for heads of this size"};
 }
 
 }  // namespace kgen

@@ -1,30 +1,98 @@
 #include "compiler/schedules/attention/mma.h"
 
+#include <bit>
+
+#include "compiler/tiles/warp_products.h"
+
 namespace kgen {
 
 using enum AttentionOperand::Index;
 
-MmaAttention::MmaAttention(Frame& k, const AttentionShape& a, const Tiles& t)
+namespace {
+
+/// Warps that divide the head add up their scores through shared memory.
+int exchange_bytes(const AttentionTiles& t) {
+  return t.division == AttentionTiles::kColumns ? t.warps * kWarpRows * t.run * 4 : 0;
+}
+
+/// The stages later hold each warp's sums, where the split schedule merges them.
+int scratch_bytes(const AttentionShape& a, const AttentionTiles& t) {
+  const int merged = t.division == AttentionTiles::kRows ? 0 : t.warps / t.head_parts() * kWarpRows;
+  return std::max(t.stages * t.stage_bytes(a), merged * (a.value_size * 4 + kUnit));
+}
+
+}  // namespace
+
+int AttentionTiles::bytes(const AttentionShape& a) const {
+  // That is enough for the keys' presence, and for the statistics of the split schedule.
+  constexpr int kSmallThings = 1536;
+  return scratch_bytes(a, *this) + exchange_bytes(*this) + kSmallThings;
+}
+
+bool AttentionTiles::divides_head(const Case& c, const AttentionShape& a, bool prefers) {
+  if (a.largest_size() <= 128 || !a.divides_among_warps()) return false;
+  if (a.largest_size() > kLargestWholeHead || !has_mma_for(c, a.type)) return true;
+  return c.choose("attention.columns", prefers ? 1 : 0) == 1;
+}
+
+void AttentionTiles::shrink_to(const Case& c, const AttentionShape& a, int limit) {
+  // Without cp.async a fetch is over before the products start, and a second stage would only save a barrier.
+  if (!c.has(Feature::kAsyncCopy)) stages = 1;
+  while (bytes(a) > limit) {
+    if (stages > 2) {
+      stages--;
+    } else if (run > (division == kRows ? 8 : 16)) {
+      run /= 2;
+    } else if (division != kColumns && warps > (division == kRows ? 2 : 1)) {
+      warps /= 2;
+    } else if (stages == 2) {
+      stages = 1;
+    } else {
+      return;
+    }
+  }
+}
+
+Expr has_room_for_attention(const Case& c, const AttentionShape& a) {
+  if (a.largest_size() <= kLargestWholeHead) return 1;
+  const int bytes = AttentionTiles{.division = AttentionTiles::kColumns, .run = 16, .stages = 1}.bytes(a);
+  return bytes > c.with_whole_memory().shared_limit() ? 0 : c.has_room_for(bytes);
+}
+
+MmaAttention::MmaAttention(Frame& k, const AttentionShape& a, const AttentionTiles& t)
     : k_(k),
       a_(a),
       t_(t),
-      keys_(a.layout(kK, t.keys)),
-      values_(a.layout(kV, t.keys)),
-      run_(t.keys / t.warps),
-      base_(k.shared(int64_t{t.stages} * stage_bytes(a, t.keys))),
-      presence_(k.shared(int64_t{t.stages} * t.warps * 4)) {
+      base_(k.shared(scratch_bytes(a, t))),
+      presence_(k.shared(int64_t{t.stages} * t.warps * 4)),
+      exchange_(k.shared(exchange_bytes(t))) {
   k.function().resident_blocks = 1;
+}
+
+HeadPart MmaAttention::head_part() const {
+  return {.count = t_.head_parts(), .number = t_.head_parts() == 1 ? Value::u32(0) : k_.warp()};
+}
+
+QueryTile::Run MmaAttention::own_run(const QueryTile& tile, const Value& first) const {
+  return tile.locate(t_.division == AttentionTiles::kColumns ? first : first + k_.warp() * t_.run, t_.run, tile.end);
+}
+
+SharedTile MmaAttention::tile_of(AttentionOperand::Index cache, const Value& stage) const {
+  const int offset = cache == kK ? 0 : t_.layout(a_, kK).bytes();
+  return {.address = stage * t_.stage_bytes(a_) + (base_ + offset), .layout = t_.layout(a_, cache)};
 }
 
 void MmaAttention::prefetch(const QueryTile& tile, const Value& part, const Value& parts) {
   for (int i = 0; i + 1 < t_.stages; i++) {
-    const QueryTile::Run run = tile.locate(first_key(tile, part + parts * i) + k_.warp() * run_, run_, tile.end);
+    const QueryTile::Run run = own_run(tile, first_key(tile, part + parts * i));
+    const Value lanes = k_.thread() % (kWarpSize * t_.head_parts());
     for (const auto which : {kK, kV}) {
       const NodeId cache = a_.operand(which);
       if (!k_.facts().dense_storage(cache)) continue;
       k_.when(run.row != QueryTile::kNoRow, [&] {
         const Value row = k_.address(cache, {run.row, Value::u32(0)}, 1).value;
-        k_.loop(k_.lane() / run_ * kPanel, bytes_of(k_.node(cache).type, a_.size_of(which)), kWarpSize / run_ * kPanel,
+        k_.loop(lanes / t_.run * kPanel, bytes_of(k_.node(cache).type, a_.size_of(which)),
+                kWarpSize * t_.head_parts() / t_.run * kPanel,
                 [&](const Value& byte) { k_.run("prefetch", {row + byte}); });
       });
     }
@@ -32,11 +100,17 @@ void MmaAttention::prefetch(const QueryTile& tile, const Value& part, const Valu
 }
 
 void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value& stage) {
-  const QueryTile::Run run = tile.locate(first + k_.warp() * run_, run_, tile.end);
+  const QueryTile::Run run = own_run(tile, first);
   k_.when(first < tile.end, [&] {
-    for (const auto which : {kK, kV})
-      tile.fetch(which, run, run_, stage_at(stage) + (which - kK) * keys_.bytes(), a_.layout(which, t_.keys),
-                 k_.warp() * run_, true);
+    for (const auto cache : {kK, kV}) {
+      const int columns = a_.size_of(cache) / t_.head_parts();
+      tile.fetch(cache, run,
+                 {.tile = tile_of(cache, stage),
+                  .first_row = k_.warp() * t_.run,
+                  .columns = columns,
+                  .first_column = head_part().number * columns},
+                 true);
+    }
     if (!a_.has(kPages)) return;
     const Value present = k_.op("vote.ballot", {run.row != QueryTile::kNoRow});
     k_.when(k_.lane() == 0,
@@ -45,65 +119,96 @@ void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value&
   if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.commit");
 }
 
-void MmaAttention::step(Softmax& softmax, const Value& first, const Value& stage, Vars& sums) {
-  const int keys = t_.split ? run_ : t_.keys;
-  const Value own = t_.split ? k_.warp() * run_ : Value::u32(0);
-  Vars scores = k_.variables(keys / 2, Value::f32(0));
-  for (int i = 0; i < a_.size / 16; i++) {
-    for (int key = 0; key < keys; key += 16) {
-      const Values b = load_matrices(
-          k_, stage_at(stage) + keys_.at(own + key + k_.lane() / 16 * 8 + k_.lane() % 8, k_.lane() / 8 % 2 + 2 * i));
-      for (int j = 0; j < 2; j++)
-        multiply_add(k_, a_.type, softmax.query(i), part(b, 2 * j, 2), scores, key / 2 + 4 * j);
+/// Starts to fill the stage that the last step has left, and waits until this step's is full.
+void MmaAttention::refill(const QueryTile& tile, const Value& first, const Value& stride, const Value& stage) {
+  const bool shared = t_.division == AttentionTiles::kRows;
+  const auto sync = [&] { k_.run(shared ? "barrier" : "barrier.warp"); };
+  const auto await_all_but = [&](int newest) {
+    if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.wait", {newest});
+  };
+  // Where warps share the keys, one barrier says both that the last stage is free and that this one is full.
+  const bool one_barrier = shared && t_.stages > 1;
+  if (one_barrier) await_all_but(t_.stages - 2);
+  sync();
+  fetch(tile, first + stride * (t_.stages - 1), select(stage == 0, t_.stages - 1, stage - 1));
+  if (one_barrier) return;
+  await_all_but(t_.stages - 1);
+  sync();
+}
+
+void MmaAttention::add_other_columns(RegisterTile& scores) {
+  const int warp_bytes = exchange_bytes(t_) / t_.warps;
+  const auto place = [&](const Value& warp, int first) {
+    return warp * warp_bytes + k_.lane() * kUnit + (first / 8 * kWarpSize * kUnit + exchange_);
+  };
+  k_.run("barrier");
+  for (int first = 0; first < scores.columns(); first += 8)
+    k_.store(Space::kShared, place(k_.warp(), first), scores.read(first));
+  k_.run("barrier");
+  // Every warp adds in the same order, so all have the same weights.
+  for (int first = 0; first < scores.columns(); first += 8) {
+    Values total = k_.load(Space::kShared, Type::kF32, place(Value::u32(0), first), 4);
+    for (int warp = 1; warp < t_.warps; warp++) {
+      const Values more = k_.load(Space::kShared, Type::kF32, place(Value::u32(warp), first), 4);
+      for (size_t i = 0; i < total.size(); i++) total[i] = total[i] + more[i];
     }
-  }
-  Softmax::Presence presence{.run = run_};
-  for (int i = 0; a_.has(kPages) && i < keys / run_; i++)
-    presence.words.push_back(k_.load(Space::kShared, Type::kU32, (stage * t_.warps + own / run_ + i) * 4 + presence_));
-  Softmax::fade(sums, softmax.weigh(scores, first + own, presence));
-  const Values weights = softmax.fragments(scores);
-  for (int key = 0; key < keys; key += 16) {
-    for (int i = 0; i < a_.value_size / 16; i++) {
-      const Values b = load_matrices(
-          k_, stage_at(stage) + keys_.bytes() + values_.at(own + key + k_.lane() % 16, k_.lane() / 16 + 2 * i), true);
-      for (int j = 0; j < 2; j++)
-        multiply_add(k_, a_.type, part(weights, key / 4, 4), part(b, 2 * j, 2), sums, 8 * i + 4 * j);
-    }
+    scores.write(total, first);
   }
 }
 
+void MmaAttention::step(Softmax& softmax, const Value& first, const Value& stage, RegisterTile& sums) {
+  const bool shared = t_.division == AttentionTiles::kRows;
+  const Value first_run = shared ? Value::u32(0) : k_.warp();
+  const int runs = shared ? t_.warps : 1;
+  RegisterTile scores(k_, runs * t_.run);
+  add_product(k_, a_.type, softmax.queries(), tile_of(kK, stage).rows_from(first_run * t_.run), Along::kDepth, scores);
+  if (t_.division == AttentionTiles::kColumns) add_other_columns(scores);
+
+  Softmax::Presence presence{.run = t_.run};
+  for (int i = 0; a_.has(kPages) && i < runs; i++)
+    presence.words.push_back(k_.load(Space::kShared, Type::kU32, (stage * t_.warps + first_run + i) * 4 + presence_));
+  const Value own_first = t_.division == AttentionTiles::kKeys ? first + first_run * t_.run : first;
+  sums.scale_rows(softmax.weigh(scores, own_first, presence));
+  add_product(k_, a_.type, Fragments::of_sums(k_, a_.type, scores), tile_of(kV, stage).rows_from(first_run * t_.run),
+              Along::kColumns, sums);
+}
+
 void MmaAttention::attend(const QueryTile& tile, const Value& part, const Value& parts,
-                          const std::function<void(Softmax&, const Vars&)>& finish) {
+                          const std::function<void(Softmax&, const RegisterTile&)>& finish) {
   const Value start = first_key(tile, part);
-  const Value stride = parts * t_.keys;
-  k_.sure_loop(0, t_.stages - 1, 1, [&](const Value& stage) { fetch(tile, start + stage * stride, stage); });
-  Softmax softmax(k_, a_, tile, t_.split ? Value::u32(0) : k_.warp() * 16);
-  Vars sums = k_.variables(a_.value_size / 2, Value::f32(0));
+  const Value stride = parts * t_.keys();
+  if (t_.stages > 1)
+    k_.sure_loop(0, t_.stages - 1, 1, [&](const Value& stage) { fetch(tile, start + stage * stride, stage); });
+  const Value first_row = t_.division == AttentionTiles::kRows ? k_.warp() * kWarpRows : Value::u32(0);
+  Softmax softmax(k_, a_, tile, first_row, head_part());
+  RegisterTile sums(k_, a_.value_size / t_.head_parts());
   Var stage = k_.variable(Value::u32(0));
   k_.loop(start, tile.end, stride, [&](const Value& first) {
-    // A warp that shares no keys can start the next copy before it waits.
-    const auto wait = [&](int newest) {
-      if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.wait", {newest});
-      k_.run(t_.split ? "barrier.warp" : "barrier");
-    };
-    t_.split ? k_.run("barrier.warp") : wait(t_.stages - 2);
-    fetch(tile, first + stride * (t_.stages - 1), select(stage == 0, t_.stages - 1, stage - 1));
-    if (t_.split) wait(t_.stages - 1);
-    step(softmax, first, stage, sums);
-    stage = select(stage == t_.stages - 1, 0, stage + 1);
+    const Value current = t_.stages == 1 ? Value::u32(0) : stage.get();
+    refill(tile, first, stride, current);
+    step(softmax, first, current, sums);
+    stage = select(current == t_.stages - 1, 0, current + 1);
   });
   finish(softmax, sums);
 }
 
 namespace {
 
-void build(const Case& c, const AttentionShape& a) {
-  MmaAttention::Tiles t{
-      .warps = 4, .keys = c.choose("attention.keys", 64) >= 64 && std::max(a.size, a.value_size) <= 128 ? 64 : 32};
-  while (2 * MmaAttention::stage_bytes(a, t.keys) >= c.shared_limit()) t.keys /= 2;
-  t.warps = std::min(t.warps, t.keys / 8);
-  t.stages =
-      std::min(c.choose("attention.stages", 2), (c.shared_limit() - 1024) / MmaAttention::stage_bytes(a, t.keys));
+AttentionTiles choose_tiles(const Case& c, const AttentionShape& a) {
+  AttentionTiles t{.division = AttentionTiles::kColumns, .run = 32, .stages = c.choose("attention.stages", 2)};
+  if (!AttentionTiles::divides_head(c, a, false)) {
+    const int keys =
+        c.choose("attention.keys", has_mma_for(c, a.type) ? 64 : 32) >= 64 && a.largest_size() <= 128 ? 64 : 32;
+    t.division = AttentionTiles::kRows;
+    t.warps = std::clamp(static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", 4))), 2, keys / 8);
+    t.run = keys / t.warps;
+  }
+  t.shrink_to(c, a, c.shared_limit());
+  return t;
+}
+
+void build_with(const Case& c, const AttentionShape& a) {
+  const AttentionTiles t = choose_tiles(c, a);
   Frame k(c, "attention_mma", t.warps * kWarpSize);
   MmaAttention attention(k, a, t);
   k.release_next();
@@ -111,9 +216,14 @@ void build(const Case& c, const AttentionShape& a) {
   const QueryTile tile(k, a, t.rows(), k.block());
   k.when(tile.live_rows != 0, [&] {
     attention.attend(tile, Value::u32(0), Value::u32(1),
-                     [](Softmax& softmax, const Vars& sums) { softmax.finish(sums); });
+                     [](Softmax& softmax, const RegisterTile& sums) { softmax.finish(sums); });
   });
   k.launch(a.items(t.rows()));
+}
+
+void build(const Case& c, const AttentionShape& a) {
+  c.for_each_memory([&](const Case& roomy) { return choose_tiles(roomy, a).bytes(a); },
+                    [&](const Case& calls) { build_with(calls, a); });
 }
 
 }  // namespace

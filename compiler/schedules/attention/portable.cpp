@@ -94,7 +94,7 @@ class Attention {
       const Value logit =
           k_.guarded(seen, Value::of(type_, -HUGE_VAL), 1, [&] { return Values{score(row, key_row, position)}; })[0];
 
-      const Value new_top = max(top, across_lanes(k_, logit, [](const Value& a, const Value& b) { return max(a, b); }));
+      const Value new_top = max(top, across_lanes(k_, logit, larger));
       const Value shift = select(new_top == -HUGE_VAL, 0, new_top);
       const Value fade = exponential(k_, top - shift);
       const Value weight = exponential(k_, logit - shift);

@@ -6,13 +6,14 @@
 
 #include "compiler/kernel/math.h"
 #include "compiler/schedules/attention/mma.h"
+#include "compiler/tiles/roles.h"
 
 namespace kgen {
 namespace {
 
 using enum AttentionOperand::Index;
 
-constexpr int kRows = 16;
+constexpr int kRows = kWarpRows;
 constexpr int kMostParts = kWarpSize;
 
 /// Some columns of a row's weighted sum over some of its keys.
@@ -44,9 +45,12 @@ Share load_share(Builder& k, Space space, const Value& statistics, const Value& 
 /// In the workspace, a share of a whole row is its sums and then one sector for its exponent and total.
 int share_bytes(const AttentionShape& a) { return a.value_size * 4 + 32; }
 
+/// In a cluster, each block gets a share of four columns from every block, for its part of those.
+int inbox_bytes(const AttentionShape& a) { return kRows * a.value_size / 4 * 32; }
+
 class SplitAttention {
  public:
-  SplitAttention(const Case& c, const AttentionShape& a, const MmaAttention::Tiles& t, Expr parts,
+  SplitAttention(const Case& c, const AttentionShape& a, const AttentionTiles& t, Expr parts,
                  std::optional<Expr> shares)
       : k_(c, "attention_split", t.warps * kWarpSize),
         a_(a),
@@ -56,7 +60,9 @@ class SplitAttention {
         shares_(std::move(shares)),
         quads_(a.value_size / 4),
         statistics_(k_.shared(int64_t{t.warps} * kRows * 8)) {
-    if (!shares_) k_.function().cluster = kMaxCluster, inbox_ = k_.shared(int64_t{kRows} * quads_ * 32);
+    if (shares_) return;
+    k_.function().cluster = kMaxCluster;
+    inbox_ = k_.shared(inbox_bytes(a));
   }
 
   void build() {
@@ -71,7 +77,8 @@ class SplitAttention {
     if (early) k_.await_previous();
     k_.when(tile.live_rows != 0, [&] {
       if (!shares_) k_.run("barrier.cluster.arrive");
-      attention_.attend(tile, part, parts, [&](Softmax& softmax, const Vars& sums) { leave(tile, softmax, sums); });
+      attention_.attend(tile, part, parts,
+                        [&](Softmax& softmax, const RegisterTile& sums) { leave(tile, softmax, sums); });
       if (!shares_) k_.run("barrier.cluster.wait");  // Every block has started, and can be written to.
       k_.loop(k_.thread(), tile.live_rows * quads_, k_.threads(),
               [&](const Value& item) { pass_on(tile, part, item); });
@@ -86,16 +93,20 @@ class SplitAttention {
     return (warp * kRows + row) * (a_.value_size * 4 + kUnit) + attention_.scratch();
   }
 
-  void leave(const QueryTile& tile, Softmax& softmax, const Vars& sums) {
+  /// Warps that divide the head leave one share between them.
+  void leave(const QueryTile& tile, Softmax& softmax, const RegisterTile& sums) {
+    const Value share = k_.warp() / t_.head_parts();
+    const Value part = attention_.head_part().number;
     k_.run("barrier");
     for (int half = 0; half < 2; half++) {
       const Value row = fragment_row(k_, half);
       const Values statistics = {softmax.exponent(half), softmax.total(half)};
       k_.when(row < tile.live_rows, [&] {
-        k_.when(quarter(k_) == 0, [&] { k_.store(Space::kShared, statistics_at(k_.warp(), row), statistics); });
-        for (int i = 0; i < a_.value_size / 8; i++)
-          k_.store(Space::kShared, sums_at(k_.warp(), row) + quarter(k_) * 8 + i * 32,
-                   part(read_all(sums), 4 * i + 2 * half, 2));
+        k_.when((quarter(k_) == 0) & (part == 0),
+                [&] { k_.store(Space::kShared, statistics_at(share, row), statistics); });
+        const Value own = sums_at(share, row) + (part * sums.columns() + quarter(k_) * 2) * 4;
+        for (int column = 0; column < sums.columns(); column += 8)
+          k_.store(Space::kShared, own + column * 4, sums.pair({.half = half, .column = column}));
       });
     }
     k_.run("barrier");
@@ -110,7 +121,7 @@ class SplitAttention {
   /// An item is four columns of a row.
   void pass_on(const QueryTile& tile, const Value& part, const Value& item) {
     std::vector<Share> shares;
-    for (int warp = 0; warp < t_.warps; warp++)
+    for (int warp = 0; warp < t_.warps / t_.head_parts(); warp++)
       shares.push_back(load_share(k_, Space::kShared, statistics_at(warp, item / quads_),
                                   sums_at(warp, item / quads_) + item % quads_ * 16));
     const Share share = merged(k_, shares);
@@ -136,7 +147,7 @@ class SplitAttention {
   }
 
   void merge_cluster(const QueryTile& tile, const Value& rank) {
-    k_.run("barrier.cluster.arrive"), k_.run("barrier.cluster.wait");
+    sync_cluster(k_);
     k_.loop(k_.thread() * kMaxCluster + rank, tile.live_rows * quads_, k_.threads() * kMaxCluster,
             [&](const Value& item) {
               std::vector<Share> shares;
@@ -149,7 +160,7 @@ class SplitAttention {
 
   Frame k_;
   const AttentionShape& a_;
-  MmaAttention::Tiles t_;
+  AttentionTiles t_;
   MmaAttention attention_;
   Expr parts_;
   std::optional<Expr> shares_;  ///< Their place in the workspace; none in a cluster.
@@ -171,7 +182,7 @@ void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, cons
         k.pointer(shares).value + (at.row * k.narrow(parts) + min(k.lane(), k.narrow(parts) - 1)) * share_bytes(a);
     Share share = load_share(k, Space::kGlobal, from + a.value_size * 4, from + at.column * 4);
     extend(share.sums, k.load(Space::kGlobal, Type::kF32, from + at.column * 4 + 16, 4));
-    const Value top = across_lanes(k, share.exponent, [](const Value& x, const Value& y) { return max(x, y); });
+    const Value top = across_lanes(k, share.exponent, larger);
     const Value weight = select(k.lane() < k.narrow(parts), weight_of(k, share.exponent, top), 0);
     for (Value& sum : share.sums) sum = sum * weight;
     const Value result =
@@ -181,28 +192,34 @@ void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, cons
   k.launch(ceil_div(items, kWarps));
 }
 
-void build(const Case& c, const AttentionShape& a) {
+/// Beside `other_bytes`.
+AttentionTiles choose_tiles(const Case& c, const AttentionShape& a, int other_bytes) {
+  AttentionTiles t{.division = AttentionTiles::kColumns, .run = 32, .stages = c.choose("attention.stages", 2)};
+  if (!AttentionTiles::divides_head(c, a, true)) {
+    t.division = AttentionTiles::kKeys;
+    t.warps = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", 4)));
+    t.run = 16;
+  }
   // Half an SM's shared memory lets the launches before and after this one overlap with it.
-  const int room = std::min(c.shared_limit(), (c.target().shared_kib_per_sm / 2 - 1) << 10) - 1024;
-  const bool clusters = c.has(Feature::kBulkCopy) && c.lowering().target.kind != Target::kPlain;
-  const auto tiles_in = [&](int bytes) {
-    MmaAttention::Tiles t{.warps = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", 4))),
-                          .split = true};
-    while (t.warps > 1 && 2 * MmaAttention::stage_bytes(a, 16 * t.warps) > bytes) t.warps /= 2;
-    t.keys = 16 * t.warps;
-    t.stages = std::max(std::min(c.choose("attention.stages", 2), bytes / MmaAttention::stage_bytes(a, t.keys)), 2);
-    return t;
-  };
+  const int half = std::max((c.target().shared_kib_per_sm / 2 - 1) << 10, kPortableSharedBytes);
+  t.shrink_to(c, a, std::min(c.shared_limit(), half) - other_bytes);
+  return t;
+}
+
+void build_with(const Case& c, const AttentionShape& a) {
+  const bool clusters = c.has(Feature::kBulkCopy) && c.target().kind != Target::kPlain &&
+                        choose_tiles(c, a, inbox_bytes(a)).bytes(a) + inbox_bytes(a) <= c.shared_limit() &&
+                        a.value_size <= kLargestWholeHead;
   const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", 2);
   const Expr in_cluster = clusters ? both(at_most(a.capacity, c.choose("attention.cluster", 2048)),
                                           at_most(a.items(kRows) * kMaxCluster, blocks))
                                    : 0;
   if (const Case near = c.where(in_cluster); near.possible())
-    SplitAttention(near, a, tiles_in(room - kRows * a.value_size * 8), kMaxCluster, std::nullopt).build();
+    SplitAttention(near, a, choose_tiles(c, a, inbox_bytes(a)), kMaxCluster, std::nullopt).build();
 
   const Case rest = c.where(negation(in_cluster));
-  const MmaAttention::Tiles t = tiles_in(room);
-  const Expr parts = max(min(min(blocks / a.items(kRows), ceil_div(Expr(a.capacity), t.keys)), kMostParts), 1);
+  const AttentionTiles t = choose_tiles(c, a, 0);
+  const Expr parts = max(min(min(blocks / a.items(kRows), ceil_div(Expr(a.capacity), t.keys())), kMostParts), 1);
   Workspace& workspace = c.lowering().workspace;
   const Workspace::Slot shares =
       workspace.take(min(blocks * kRows, Expr(rows_of(a.op.shape)) * kMostParts) * share_bytes(a));
@@ -210,6 +227,11 @@ void build(const Case& c, const AttentionShape& a) {
   if (const Case several = rest.where(at_most(2, parts)); several.possible())
     merge_parts(several, a, parts, shares.address);
   workspace.release(shares);
+}
+
+void build(const Case& c, const AttentionShape& a) {
+  c.for_each_memory([&](const Case& roomy) { return choose_tiles(roomy, a, 0).bytes(a); },
+                    [&](const Case& calls) { build_with(calls, a); });
 }
 
 }  // namespace

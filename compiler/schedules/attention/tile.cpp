@@ -1,5 +1,6 @@
 // Which queries a tile holds, and how their keys reach shared memory.
 #include "compiler/schedules/attention/attention.h"
+#include "compiler/tiles/stager.h"
 
 namespace kgen {
 
@@ -56,14 +57,15 @@ QueryTile::Run QueryTile::locate(const Value& first, int count, const Value& lim
   const Value size = k_.narrow(a_.page);
   Value wanted = a_.has(kWindow) ? (position >= begin) & (position < limit) : position < limit;
   if (!a_.has(kPages))
-    return {position, select(wanted, (sequence * size + position) * k_.narrow(a_.groups) + group, kNoRow), sequence};
+    return {position, select(wanted, (sequence * size + position) * k_.narrow(a_.groups) + group, kNoRow), sequence,
+            count};
   // The page is read whatever the length, so that the two loads overlap.
   const Value page =
       k_.read(a_.operand(kPages), {sequence, min(position, k_.narrow(a_.capacity) - 1) / size}).to(Type::kU64);
   wanted = wanted & (page < k_.narrow(k_.node(a_.operand(kK)).shape[0]));
   return {position % size,
           select(wanted, (page.to(Type::kU32) * size + position % size) * k_.narrow(a_.groups) + group, kNoRow),
-          page.to(Type::kU32)};
+          page.to(Type::kU32), count};
 }
 
 bool QueryTile::copies(Frame& k, const AttentionShape& a, NodeId operand) {
@@ -73,31 +75,34 @@ bool QueryTile::copies(Frame& k, const AttentionShape& a, NodeId operand) {
          k.node(operand).type == a.type && k.address(operand, {k.thread(), k.thread() * 8}, 8).alignment == kUnit;
 }
 
-void QueryTile::fetch(AttentionOperand::Index cache, const Run& run, int count, const Value& tile,
-                      const TileLayout& layout, const Value& first_row, bool unrolled) const {
+void QueryTile::fetch(AttentionOperand::Index cache, const Run& run, const Destination& to, bool unrolled) const {
   const NodeId operand = a_.operand(cache);
-  const int units = a_.size_of(cache) / 8;
+  const int units = to.columns / 8;
+  const int count = run.count;
+  const bool verbatim = k_.node(operand).type == a_.type && k_.facts().dense_storage(operand);
   const bool asynchronous = copies(k_, a_, operand);
+  Stager stager(k_, asynchronous);
   const auto bring = [&](const Value& first) {
     const Value item = first + k_.lane();
     const Value row = k_.shuffle("from", run.row, item / units);
-    const Index at{select(row == kNoRow, 0, row), item % units * 8};
-    const Value to = tile + layout.at(first_row + item / units, item % units);
-    k_.when(count * units % kWarpSize == 0 ? Value(true) : item < count * units, [&] {
-      if (asynchronous) {
-        k_.run("copy.async", {to, k_.address(operand, at, 8).value, select(row == kNoRow, 0, Value::u32(kUnit))});
-        return;
-      }
-      Values words = pack_elements(k_, k_.facts().lowering().features, a_.type, k_.read(operand, at, 8));
-      for (Value& word : words) word = select(row == kNoRow, 0, word);
-      k_.store(Space::kShared, to, words);
-    });
+    const Index at{select(row == kNoRow, 0, row), item % units * 8 + to.first_column};
+    const Value place = to.tile.at(to.first_row + item / units, item % units);
+    const Value active = count * units % kWarpSize == 0 ? Value(true) : item < count * units;
+    if (asynchronous || verbatim) {
+      stager.copy(place, k_.address(operand, at, 8), active, row != kNoRow);
+      return;
+    }
+    Values words = pack_elements(k_, k_.facts().lowering().features, a_.type, k_.read(operand, at, 8));
+    for (Value& word : words) word = select(row == kNoRow, 0, word);
+    stager.put(place, words, active);
   };
-  if (unrolled && asynchronous) {
-    for (int first = 0; first < count * units; first += kWarpSize) bring(Value::u32(first));
-  } else {
-    k_.unrolled_loop(Value::u32(0), Value::u32(round_up(count * units, kWarpSize)), kWarpSize, unrolled ? 4 : 1, bring);
-  }
+  const auto rounds = static_cast<int>(ceil_div(count * units, kWarpSize));
+  // The loads of a batch are all on their way before the first is stored.
+  const int batch = !unrolled ? 1 : asynchronous ? rounds : power_of_two_in(rounds, verbatim ? 8 : 4);
+  k_.loop(0, rounds * kWarpSize, batch * kWarpSize, [&](const Value& first) {
+    for (int i = 0; i < batch; i++) bring(first + i * kWarpSize);
+    stager.land();
+  });
 }
 
 }  // namespace kgen

@@ -7,8 +7,9 @@
 #include "compiler/schedules/gemm/fragment_decoder.h"
 #include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemm/results.h"
+#include "compiler/tiles/accumulator.h"
 #include "compiler/tiles/ring.h"
-#include "compiler/tiles/tiles.h"
+#include "compiler/tiles/roles.h"
 
 namespace kgen {
 namespace {
@@ -25,16 +26,15 @@ constexpr int64_t kTinyWeights = 10'000'000;
 struct Boxes {
   int step_bytes;
   int period;
-  int pitch;  ///< An odd number of units, so that the rows of a fragment lie in different banks.
-  bool skewed;
+  int pitch;      ///< An odd number of units, so that the rows of a fragment lie in different banks.
+  int alignment;  ///< Of a step of a row.
 
   Boxes(const Case& c, const Products& p, const Matrix& matrix)
       : step_bytes(static_cast<int>(bytes_of(matrix.type, kDepth))) {
-    const TypeInfo& type = info(matrix.type);
-    const int alignment =
-        power_of_two_in(int64_t{std::max(c.vector(p.depth, 8 * type.block) / type.block, 1)} * type.bytes, kUnit);
-    period = std::max(kUnit / alignment, 2);
-    skewed = alignment < kUnit || step_bytes % kUnit != 0;
+    const int row_alignment = p.row_alignment(c, matrix);
+    period = std::max(kUnit / row_alignment, 2);
+    alignment = power_of_two_in(step_bytes, row_alignment);
+    const bool skewed = alignment < kUnit;
     pitch = static_cast<int>(ceil_div(step_bytes + (skewed ? kUnit - 2 : 0), kUnit) | 1) * kUnit;
   }
 };
@@ -76,29 +76,32 @@ class BlockGemm {
         p_(p),
         operands_(operands),
         t_(t),
-        results_(c, p, operands),
+        results_(c, p, operands.order(), operands.factors()),
         steps_(ceil_div(Expr(p.depth), kDepth)),
-        boxes_(boxes_of(c, p)) {}
+        boxes_(boxes_of(c, p)),
+        grids_(k_, p.weight_types()) {}
 
   void build() {
     if (t_.slabs == 1)
-      results_.allow_splits(t_.count(p_), 2 * t_.slab_rows() * t_.tokens, steps_, Expr::named(kSmCountName));
+      results_.allow_splits({.tiles = t_.count(p_),
+                             .tile_size = 2 * t_.slab_rows() * t_.tokens,
+                             .most = steps_,
+                             .blocks = Expr::named(kSmCountName)});
     make_maps();
     make_rings();
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    const Value warp = uniform_warp(k_);
-    split_roles(
-        k_, warp, t_.warpgroups, is_large(p_, t_) ? 480 / t_.warpgroups : 0,
-        [&] {
+    Roles{.consumers = t_.warpgroups, .consumer_registers = is_large(p_, t_) ? 480 / t_.warpgroups : 0}.run(
+        k_,
+        [&](const Value& warp) {
           const auto is_const = [&](const Matrix& m) { return k_.facts().dense_storage(m.weight).value().is_const(); };
           const bool early = p_.experts == kAbsent && std::ranges::all_of(p_.matrices, is_const);
           if (!early) k_.await_previous();
-          k_.when(warp == t_.warpgroups * 4, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
+          k_.when(warp == 0, [&] { with_work([&](const Work& work) { fetch_weights(work); }); });
           if (early) k_.await_previous();
-          k_.when(warp == t_.warpgroups * 4 + 1, [&] { with_work([&](const Work& work) { fetch_input(work); }); });
+          k_.when(warp == 1, [&] { with_work([&](const Work& work) { fetch_input(work); }); });
         },
-        [&] {
+        [&](const Value& warp) {
           k_.await_previous();
           with_work([&](const Work& work) { consume(warp, work); });
         });
@@ -122,24 +125,21 @@ class BlockGemm {
 
   /// Needs the producers' registers.
   static bool is_large(const Products& p, const Tiles& t) { return t.tokens * std::ssize(p.matrices) > 64; }
+  TileLayout input_layout() const { return {.rows = t_.tokens, .row_bytes = kPanels * kPanel}; }
   Expr row_bytes(size_t m) const { return bytes_of(p_.matrices[m].type, {p_.depth}); }
 
   void make_maps() {
-    const PlainMatrix& x = operands_.input();
-    input_map_ = k_.tensor_map(x.address, x.constant,
-                               {.element = TensorMap::kB16,
-                                .swizzled = true,
-                                .axes = {{p_.depth, 0, kPanelDepth}, {operands_.input_rows(), x.pitch, t_.tokens}}});
+    input_source_ = operands_.input_source(k_, t_.tokens);
     p_.for_each_group([&](const Group& group, size_t first) {
       for (size_t m = first; m < first + group.anchors.size(); m++) {
         const Boxes& b = boxes_[m];
         const Storage storage = k_.facts().dense_storage(p_.matrices[m].weight).value();
-        weight_maps_.push_back(
-            k_.tensor_map(storage.address, storage.is_const(),
-                          {.element = TensorMap::kB32,
-                           .axes = {{row_bytes(m) * b.period / 4, 0, b.pitch / 4},
-                                    {Expr(p_.stack_size * p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
-                                     t_.slabs_of(group) * t_.slab_rows() / b.period}}}));
+        weight_sources_.push_back(
+            TileSource::of(k_, storage.address, storage.is_const(),
+                           {.element = TensorMap::kB32,
+                            .axes = {{row_bytes(m) * b.period / 4, 0, b.pitch / 4},
+                                     {Expr(p_.stack_size * p_.matrices[m].outputs) / b.period, row_bytes(m) * b.period,
+                                      t_.slabs_of(group) * t_.slab_rows() / b.period}}}));
       }
     });
   }
@@ -154,8 +154,10 @@ class BlockGemm {
         bytes += boxes_[m].pitch * t_.slab_rows() * t_.slabs_of(group);
       weights = std::max(weights, bytes);
     });
-    const int input = kPanels * t_.tokens * kPanel;
-    const auto room = [&](int bytes) { return std::min(bytes, c.shared_limit()) - 2048; };
+    const int input = input_layout().bytes();
+    const auto room = [&](int bytes) {
+      return std::min(bytes, c.shared_limit()) - 2048 - StagedGrids::bytes(p_.weight_types());
+    };
     const int wanted = room(c.choose("ring.kib", 227) << 10);
     const int bytes = wanted >= 2 * (weights + input) ? wanted : room(c.shared_limit());
     // With few tokens the launch is short, and a shallow ring leaves the memory to the loads that it waits for.
@@ -166,9 +168,11 @@ class BlockGemm {
                                                      : total > kTinyWeights                  ? 2
                                                                                              : 1);
     const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
-    input_.emplace(k_, Ring::Plan{input_stages, input, input_stages, 1, t_.warpgroups * 4});
-    weights_.emplace(k_, Ring::Plan{stages, weights, in_flight, 1, t_.warpgroups * 4});
-    k_.function().resident_blocks = 1;
+    const int warps = t_.warpgroups * kGroupWarps;
+    input_.emplace(k_, Ring::Plan{.stages = input_stages, .stage_bytes = input, .consumer_warps = warps});
+    weights_.emplace(
+        k_, Ring::Plan{.stages = stages, .stage_bytes = weights, .in_flight = in_flight, .consumer_warps = warps});
+    k_.function().resident_blocks = bytes < c.shared_limit() / 2 && t_.tokens <= 64 && !is_large(p_, t_) ? 2 : 1;
   }
 
   /// Each group has its own run of blocks. Neighbouring blocks share their weights.
@@ -198,35 +202,36 @@ class BlockGemm {
   Value start_of(size_t m, const Value& residue, const Value& step) {
     return residue * k_.narrow(row_bytes(m)) + step * boxes_[m].step_bytes;
   }
-  int box_bytes(size_t m, const Work& work) const { return work.rows / boxes_[m].period * boxes_[m].pitch; }
 
   void fetch_weights(const Work& work) {
     const bool once = t_.tokens <= 64 && !p_.grouped && k_.facts().choose("ring.evict_first", 1) == 1;
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Ring::Stage stage = weights_->claim();
       k_.when(k_.lane() == 0, [&] {
-        const Slab& last = work.slabs.back();
-        k_.run("mbarrier.expect", {stage.barrier, last.offset + work.rows * boxes_[last.matrix].pitch});
-        for (const auto& [m, index, offset] : work.slabs)
+        std::vector<TileCopy> copies;
+        for (const auto& [m, index, offset] : work.slabs) {
+          const Value row = p_.weight_row(k_, p_.matrices[m], work.tokens.pick, work.row).to(Type::kU32);
           for (int r = 0; index == 0 && r < boxes_[m].period; r++)
-            k_.run(once ? "copy.tile.once" : "copy.tile",
-                   {stage.data + (offset + r * box_bytes(m, work)), weight_maps_[m],
-                    start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4),
-                    p_.weight_row(k_, p_.matrices[m], work.tokens.pick, work.row).to(Type::kU32) / boxes_[m].period,
-                    stage.barrier});
+            copies.push_back({.source = weight_sources_[m],
+                              .at = {start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4), row / boxes_[m].period},
+                              .to = stage.data + (offset + r * weight_sources_[m].box_bytes),
+                              .mode = once ? TileCopy::kOnce : TileCopy::kPlain});
+        }
+        weights_->load(stage, copies);
       });
     });
   }
 
   void fetch_input(const Work& work) {
-    const Value row = operands_.input_row(k_, work.tokens.first);
+    const Value row = operands_.order().packed_row(k_, work.tokens.first);
     k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, kChunk, [&](const Value& column) {
       const Ring::Stage stage = input_->claim();
       k_.when(k_.lane() == 0, [&] {
-        k_.run("mbarrier.expect", {stage.barrier, kPanels * t_.tokens * kPanel});
+        const SharedTile tile{.address = stage.data, .layout = input_layout()};
+        std::vector<TileCopy> copies;
         for (int i = 0; i < kPanels; i++)
-          k_.run("copy.tile",
-                 {stage.data + i * t_.tokens * kPanel, input_map_, column + i * kPanelDepth, row, stage.barrier});
+          copies.push_back({.source = input_source_, .at = {column + i * kPanelDepth, row}, .to = tile.panel(i)});
+        input_->load(stage, copies);
       });
     });
   }
@@ -238,63 +243,59 @@ class BlockGemm {
            k_.lane() / 4 * period + warp % (period / 2) * 2;
   }
 
-  FragmentDecoder decoder(const Value& warp, const Work& work, const Slab& slab, const Value& stage,
-                          const Value& step) {
+  FragmentDecoder decoder(const Value& warp, const Slab& slab, const Value& stage, const Value& step) {
     const Boxes& b = boxes_[slab.matrix];
     const auto row = [&](int half) {
       const Value residue = warp % (b.period / 2) * 2 + half;
-      const Value at =
-          stage + slab.offset + residue * box_bytes(slab.matrix, work) + own_row(warp, slab) / b.period * b.pitch;
-      const int alignment = power_of_two_in(info(p_.matrices[slab.matrix].type).bytes, kUnit);
-      return Address{Space::kShared, b.skewed ? at + start_of(slab.matrix, residue, step) % kUnit : at,
-                     b.skewed ? alignment : kUnit};
+      const Value at = stage + slab.offset + residue * weight_sources_[slab.matrix].box_bytes +
+                       own_row(warp, slab) / b.period * b.pitch;
+      const Value skew = b.alignment < kUnit ? start_of(slab.matrix, residue, step) % kUnit : Value::u32(0);
+      return Address{.space = Space::kShared, .value = at + skew, .alignment = b.alignment};
     };
     const Value valid =
         k_.facts().vector(p_.depth, kDepth) == kDepth ? Value::u32(kDepth) : k_.narrow(p_.depth) - step * kDepth;
-    return {k_, p_.matrices[slab.matrix].type, operands_.type(), {row(0), row(1)}, valid};
+    return {k_, grids_.blocks(p_.matrices[slab.matrix].type), operands_.type(), {row(0), row(1)}, valid};
   }
 
   /// Each chunk of weights is decoded while the tensor cores work on the last.
   void consume(const Value& warp, const Work& work) {
+    TensorQueue queue(k_);
     std::vector<Accumulator> sums;
-    for (size_t s = 0; s < work.slabs.size(); s++) sums.emplace_back(k_, operands_.type(), t_.tokens);
+    for (size_t s = 0; s < work.slabs.size(); s++) sums.emplace_back(queue, operands_.type(), t_.tokens);
     k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
       const Value stage = weights_->acquire();
       std::vector<FragmentDecoder> decoders;
-      for (const Slab& slab : work.slabs) decoders.push_back(decoder(warp, work, slab, stage, step));
-      Value input;
+      for (const Slab& slab : work.slabs) decoders.push_back(decoder(warp, slab, stage, step));
+      SharedTile input{.layout = input_layout()};
       for (int chunk = 0; chunk < kDepth; chunk += kChunk) {
         for (size_t s = 0; s < sums.size(); s++) {
-          Values a;
-          for (int i = 0; i < kChunk; i += 16) extend(a, decoders[s].fragment(chunk + i));
-          a = pinned(k_, a);
+          const Fragments a{pinned(k_, decoders[s].fragments(chunk, kChunk))};
           const bool last = s + 1 == sums.size() && chunk + kChunk == kDepth;
           if (last) weights_->fence_loads();
-          if (s == 0) input = input_->acquire();
-          const Descriptor b(k_, input);
-          k_.run("wgmma.fence");
-          for (int i = 0; i < kChunk / 16; i++)
-            sums[s].add(part(a, 4 * i, 4), b.plus(i / 4 * t_.tokens * kPanel + i % 4 * 32));
-          k_.run("wgmma.commit");
+          if (s == 0) input.address = input_->acquire();
+          sums[s].add(a, input);
           if (last) weights_->release();
-          k_.run("wgmma.wait", {1});
+          queue.await_all_but(1);
           if (s == 0) k_.when(chunk > 0 ? Value(true) : step != work.first_step, [&] { input_->release(); });
         }
       }
     });
-    k_.run("wgmma.wait", {0});
+    queue.await_all_but(0);
+    write(warp, work, sums);
+  }
 
-    std::vector<Values> values;
-    for (Accumulator& slab : sums) values.push_back(read_all(slab.settle()));
+  void write(const Value& warp, const Work& work, std::vector<Accumulator>& sums) {
+    std::vector<const RegisterTile*> done;
+    for (Accumulator& slab : sums) done.push_back(&slab.wait());
     const size_t each = work.rows / t_.slab_rows();
     std::vector<Piece> pieces;
     // Token by token, so that what the epilogue knows of a token is not kept in registers for a later slab.
-    for (int i = 0; i < t_.tokens / 4; i++) {
-      for (size_t s = 0; s < each; s++) {
-        const Value column = work.row + own_row(warp, work.slabs[s]);
-        Piece& piece = pieces.emplace_back(Piece{{work.tokens.first + quarter(k_) * 2 + (i / 2 * 8 + i % 2), column}});
-        for (size_t m = s; m < values.size(); m += each)
-          piece.sums.push_back({values[m][i / 2 * 4 + i % 2], values[m][i / 2 * 4 + i % 2 + 2]});
+    for (const Cell cell : done[0]->cells()) {
+      for (size_t s = 0; s < each && cell.half == 0; s++) {
+        Piece piece{.at = {work.tokens.first + quarter(k_) * 2 + cell.column, work.row + own_row(warp, work.slabs[s])}};
+        for (size_t m = s; m < done.size(); m += each)
+          piece.sums.push_back({(*done[m])[cell], (*done[m])[{.half = 1, .column = cell.column}]});
+        pieces.push_back(piece);
       }
     }
     results_.put(k_, work.group, work.tokens, work.split, pieces);
@@ -307,22 +308,14 @@ class BlockGemm {
   Results results_;
   Expr steps_;
   std::vector<Boxes> boxes_;
-  Value input_map_;
-  Values weight_maps_;
+  StagedGrids grids_;
+  TileSource input_source_;
+  std::vector<TileSource> weight_sources_;
   std::optional<Ring> input_, weights_;
 };
 
 /// Three warpgroups have room for one matrix each.
 bool has_single_products(const Products& p) { return p.matrices.size() == p.step.size(); }
-
-/// The calls for which tiles of 32, of 64 and of 128 tokens are best. Experts are judged by their mean load.
-std::array<Case, 3> by_tokens(const Case& c, const Products& p) {
-  if (p.experts == kAbsent)
-    return {c.between(p.run, 1, 32), c.between(p.run, 33, 64), c.between(p.run, 65, kUnbounded)};
-  const Expr light = at_most(p.tokens, p.stack_size * 24);
-  const Expr heavy = at_most(p.stack_size * 56, p.tokens);
-  return {c.where(light), c.where(negation(either(light, heavy))), c.where(heavy)};
-}
 
 void build(const Case& c, const Products& p) {
   const Operands operands(c, p, Operands::Rows::kMustFollow);
@@ -332,7 +325,7 @@ void build(const Case& c, const Products& p) {
   const auto tiles = [&](int tokens, int slabs = 1, int warpgroups = 2) {
     return Tiles{.order = &operands.order(), .tokens = tokens, .slabs = slabs, .warpgroups = warpgroups};
   };
-  const auto [few, some, many] = by_tokens(c, p);
+  const auto [few, some, many] = by_token_count(c, p);
   build_with(few, tiles(c.bound(p.run) <= 16 && p.experts == kAbsent ? 16 : 32));
   build_with(some, tiles(64));
   std::vector<Tiles> sizes = {tiles(128)};
@@ -353,14 +346,14 @@ Offer gemm_blocks(const Case& c, const Step& step) {
   if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
   if (!p.linear || !is_block(p.matrices[0].type)) return Offer::decline("it takes linear over block weights");
   if (std::optional<Offer> declined = decline_tensor_cores(c, p)) return *declined;
-  if (!std::ranges::all_of(p.matrices, [&](const Matrix& m) { return c.dense_storage(m.weight).has_value(); }))
-    return Offer::decline("the weights have gaps",
-                          "pass the weights without `strided`, and take only whole rows of them");
+  if (std::optional<Offer> declined = decline_gaps(c, p)) return *declined;
   if (std::ranges::any_of(step, [](const Group& group) { return group.anchors.size() > 2; }))
     return Offer::decline("it takes up to two products for one result");
 
   Expr whole_periods = c.bound(p.depth) <= kLongestAxis / 16 ? 1 : at_most(p.depth, kLongestAxis / 16);
   const std::vector<Boxes> boxes = boxes_of(c, p);
+  if (std::ranges::any_of(boxes, [](const Boxes& b) { return b.period > 8; }))
+    return Offer::decline("a row of the weights may start on an odd byte");
   for (size_t m = 0; m < boxes.size(); m++)
     if (c.vector(p.matrices[m].outputs, boxes[m].period) < boxes[m].period)
       whole_periods = both(whole_periods, equal(Expr(p.matrices[m].outputs) % boxes[m].period, 0));

@@ -1,9 +1,8 @@
 // The GEMM over block weights for targets with dp4a and no tensor cores: 64 × 64 outputs a block, 4 × 4 a thread. A
 // step takes 32 columns, of activations as 8-bit values and of weights as signed levels.
 #include "compiler/kernel/math.h"
-#include "compiler/quant/block_reader.h"
+#include "compiler/quant/slice_product.h"
 #include "compiler/schedules/gemm/gemm.h"
-#include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
 namespace {
@@ -42,7 +41,12 @@ class Lines {
 class Dp4aGemm {
  public:
   Dp4aGemm(const Case& c, const Products& p)
-      : order_(c, p), k_(c, "gemm_dp4a", kThreads), p_(p), outputs_(p.matrices[0].outputs), input_(k_) {
+      : order_(c, p),
+        k_(c, "gemm_dp4a", kThreads),
+        p_(p),
+        outputs_(p.matrices[0].outputs),
+        grids_(k_, p.weight_types()),
+        input_(k_) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_);
   }
 
@@ -65,18 +69,17 @@ class Dp4aGemm {
   void stage(const Value& input_row, const Pick& pick, const Value& output, const Value& depth, Var& statistic) {
     const Value column = depth + k_.thread() % 4 * 8;
     const Quantised x = quantise(k_, p_.read_input(k_, {input_row, column}, 8, statistic), 4);
-    Value total = Value::i32(0);
-    for (const Value& word : x.words) total = k_.op("dp4a.s8", {0x01010101, word, total});
+    const Value total = total_of(k_, x.words);
     input_.put(x.words, x.scale, across_lanes(k_, total, add, 2).to(Type::kF32) * x.scale);
     for (size_t m = 0; m < weights_.size(); m++) {
       const Value own = min(output + k_.thread() / 4, k_.dim(outputs_) - 1);
       const Address row =
           k_.address(p_.matrices[m].weight, {p_.weight_row(k_, p_.matrices[m], pick, own), Value::u32(0)}, 1);
-      const BlockReader reader(k_, p_.matrices[m].type, row, column, 8);
+      const Blocks blocks = grids_.blocks(p_.matrices[m].type);
+      const BlockReader reader(k_, blocks, row, column, 8);
       const BlockReader::Affine affine = reader.affines(0)[0];
-      const BlockFormat& format = reader.format();
-      weights_[m].put(reader.levels(0, 8), affine.scale,
-                      format.has_minimum() ? affine.minimum : affine.scale * format.zero());
+      weights_[m].put(reader.centred_levels(0, 8), affine.scale,
+                      blocks.format.has_minimum() ? affine.minimum : k_.real(Type::kF32, 0));
     }
   }
 
@@ -125,6 +128,7 @@ class Dp4aGemm {
   Frame k_;
   const Products& p_;
   Dim outputs_;
+  StagedGrids grids_;
   Lines input_;
   std::vector<Lines> weights_;
 };
@@ -133,13 +137,7 @@ class Dp4aGemm {
 
 Offer gemm_dp4a(const Case& c, const Step& step) {
   const Products p(c, step);
-  if (!p.linear || p.type != Type::kF32 || !is_block(p.matrices[0].type))
-    return Offer::decline("it takes linear over block weights");
-  if (!p.matrices[0].fast)
-    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
-  if (!std::ranges::all_of(p.matrices, [&](const Matrix& m) { return c.dense_storage(m.weight).has_value(); }))
-    return Offer::decline("the weights have gaps",
-                          "pass the weights without `strided`, and take only whole rows of them");
+  if (std::optional<Offer> declined = decline_rounded_input(c, p)) return *declined;
   return offer_each_group(step, [](const Case& calls, const Products& one) { Dp4aGemm(calls, one).build(); });
 }
 

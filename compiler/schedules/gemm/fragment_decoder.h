@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/quant/block_reader.h"
-#include "compiler/tiles/tiles.h"
+#include "compiler/tiles/register_tile.h"
 
 namespace kgen {
 
@@ -10,30 +10,42 @@ namespace kgen {
 class FragmentDecoder {
  public:
   /// Columns from `valid` on are another row's, or nothing.
-  FragmentDecoder(Frame& k, DType blocks, DType type, const std::array<Address, 2>& rows, const Value& valid)
-      : k_(k), format_(block_format(blocks)), type_(type), rows_(rows), valid_(valid) {}
+  FragmentDecoder(Frame& k, const Blocks& blocks, DType type, const std::array<Address, 2>& rows, const Value& valid)
+      : k_(k), blocks_(blocks), format_(blocks.format), type_(type), rows_(rows), valid_(valid) {}
 
-  /// Of the 16 columns from `offset`. Calls go in order.
-  Values fragment(int offset) {
-    const int group = offset / format_.group;
-    if (offset % (4 * format_.group) == 0) decode_scales(offset);
-    if (offset % format_.group == 0) {
-      for (size_t i = 0; i < own_.size(); i++) shared_[i] = k_.shuffle("from", own_[i], (k_.lane() & ~3) + group % 4);
+  /// Of `count` columns from `offset`, both multiples of 32. Calls go in order.
+  Values fragments(int offset, int count) {
+    Values all;
+    std::array<std::array<Value, 2>, 2> levels;
+    for (int first = offset; first < offset + count; first += 16) {
+      share_scales(first);
+      for (size_t h = 0; h < 2 && first % 32 == 0; h++)
+        levels[h] = BlockReader(k_, blocks_, rows_[h], Value::u32(0), format_.size()).fragment_levels(first);
+      extend(all, scaled({levels[0][first / 16 % 2], levels[1][first / 16 % 2]}));
     }
+    return all;
+  }
+
+ private:
+  void share_scales(int offset) {
+    if (offset % (4 * format_.group) == 0) decode_scales(offset);
+    for (size_t i = 0; i < own_.size() && offset % format_.group == 0; i++)
+      shared_[i] = from_quarter(k_, own_[i], offset / format_.group % 4);
+  }
+
+  /// The fragment of 16 columns, from each row's four levels.
+  Values scaled(const RowVector& levels) {
+    const bool offset_too = format_.has_minimum();
     Values result(4);
     for (size_t h = 0; h < 2; h++) {
-      const bool offset_too = format_.has_minimum();
       const Value scale = k_.op(offset_too || h == 0 ? "spread.low" : "spread.high", {shared_[offset_too ? h : 0]});
       const Value base = offset_too ? k_.op("spread.high", {shared_[h]}) : Value::u32(0x80008000);
-      const Value levels =
-          BlockReader(k_, format_.type, rows_[h], Value::u32(0), format_.size()).fragment_levels(offset, quarter(k_));
       for (size_t pair = 0; pair < 2; pair++)
-        result[2 * pair + h] = fused(centred(levels, static_cast<int>(pair)), scale, base);
+        result[2 * pair + h] = fused(centred(levels[h], static_cast<int>(pair)), scale, base);
     }
     return result;
   }
 
- private:
   Value fused(const Value& a, const Value& b, const Value& c) {
     return k_.op(strf("fma.{}x2", name_of(type_)), {a, b, c});
   }
@@ -43,7 +55,7 @@ class FragmentDecoder {
   void decode_scales(int offset) {
     std::array<BlockReader::Affine, 2> rows;
     for (size_t h = 0; h < 2; h++)
-      rows[h] = BlockReader(k_, format_.type, rows_[h], quarter(k_) * format_.group, format_.group).affines(offset)[0];
+      rows[h] = BlockReader(k_, blocks_, rows_[h], quarter(k_) * format_.group, format_.group).affines(offset)[0];
     own_ = format_.has_minimum() ? Values{both(rows[0].scale, -rows[0].minimum), both(rows[1].scale, -rows[1].minimum)}
                                  : Values{both(rows[0].scale, rows[1].scale)};
     if (valid_.constant()) return;
@@ -52,9 +64,10 @@ class FragmentDecoder {
 
   /// Two levels less their zero. A byte under the right exponent is a power of two plus that byte.
   Value centred(const Value& levels, int pair) {
-    const Value bytes = format_.signed_levels() ? levels ^ 0x80808080 : levels;
-    const int zero = format_.signed_levels() ? 128 : format_.zero();
-    if (type_ == DType::kBf16 && format_.signed_levels()) {  // Its mantissa is a bit short of a byte.
+    const int zero = !format_.signed_levels() ? format_.zero() : format_.wide_levels() ? 128 : 64;
+    const int64_t each_zero = zero * int64_t{0x01010101};
+    const Value bytes = format_.signed_levels() ? (levels ^ each_zero) & (2 * each_zero - 0x01010101) : levels;
+    if (type_ == DType::kBf16 && format_.wide_levels()) {  // Its mantissa is a bit short of a byte.
       const auto one = [&](int i) {
         return k_.op("permute", {bytes, 0x4b000000, 0x7440 + i}).as(Type::kF32) - (0x1p23 + zero);
       };
@@ -67,6 +80,7 @@ class FragmentDecoder {
   }
 
   Frame& k_;
+  Blocks blocks_;
   const BlockFormat& format_;
   DType type_;
   std::array<Address, 2> rows_;

@@ -15,6 +15,17 @@ std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p) {
   return {fits.where(c.when()), c.where(negation(fits.when()))};
 }
 
+bool suits_few_tokens(const Case& c, const Products& p) {
+  constexpr int64_t kLarge = 1 << 20;
+  const auto suits = [&](const Matrix& m) {
+    return m.outputs.is_fixed() && m.outputs.number <= kLongestAxis && c.bound(m.outputs * p.depth) >= kLarge &&
+           info(m.type).bytes == 2 && tensor_core_type(c, p) == m.type && c.dense_storage(m.weight) &&
+           c.vector(p.linear ? p.depth : m.outputs, 8) == 8;
+  };
+  return c.has(Feature::kWgmma) && c.choose("wgmma", 1) == 1 && !p.grouped && !p.needs_statistics_first() &&
+         p.depth.is_fixed() && p.depth.number <= kLongestAxis && std::ranges::all_of(p.matrices, suits);
+}
+
 std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p) {
   if (tensor_core_type(c, p)) return std::nullopt;
   const DType input = c.kernel()[p.input].type;
@@ -36,9 +47,17 @@ Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Pro
   });
 }
 
+std::array<Case, 3> by_token_count(const Case& c, const Products& p) {
+  if (p.experts == kAbsent)
+    return {c.between(p.run, 1, 32), c.between(p.run, 33, 64), c.between(p.run, 65, kUnbounded)};
+  const Expr light = at_most(p.tokens, p.stack_size * 24);
+  const Expr heavy = at_most(p.stack_size * 56, p.tokens);
+  return {c.where(light), c.where(negation(either(light, heavy))), c.where(heavy)};
+}
+
 std::vector<Case> by_tile(const Case& c, const std::vector<TileOption>& options) {
   const int pinned = std::min(c.choose("gemm.tile", -1), static_cast<int>(options.size()) - 1);
-  const auto time = [&](size_t i) { return ceil_div(options[i].tiles, kTypicalSms) * options[i].cost; };
+  const auto time = [&](size_t i) { return ceil_div(options[i].tiles, c.target().typical_sms) * options[i].cost; };
   std::vector<Case> cases;
   for (int i = 0; i < std::ssize(options); i++) {
     Expr best = pinned < 0 || pinned == i ? 1 : 0;

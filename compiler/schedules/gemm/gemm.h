@@ -11,10 +11,15 @@ constexpr int64_t kLongestAxis = 1 << 30;
 /// empty or longer than kLongestAxis.
 std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p);
 
+/// Whether the dense wgmma GEMM can also take calls with a GEMV's few tokens, with no copy of the weights.
+bool suits_few_tokens(const Case& c, const Products& p);
+
 /// Block weights, by wgmma.
 Offer gemm_blocks(const Case& c, const Step& step);
 /// Dense weights, by wgmma.
 Offer gemm_wgmma(const Case& c, const Step& step);
+/// Block weights, on the 8-bit tensor cores.
+Offer gemm_int8(const Case& c, const Step& step);
 Offer gemm_mma(const Case& c, const Step& step);
 Offer gemm_dp4a(const Case& c, const Step& step);
 /// On the plain cores, for any type.
@@ -27,6 +32,9 @@ std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p);
 /// The operands are prepared once, and `build` gets each group by itself.
 Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&),
                          Operands::Rows rows = Operands::Rows::kMustFollow);
+
+/// The calls for which tiles of 32, of 64 and of 128 tokens are best. Experts are judged by their mean load.
+std::array<Case, 3> by_token_count(const Case& c, const Products& p);
 
 /// A size of tile, with the time that one takes, in any unit.
 struct TileOption {

@@ -1,10 +1,8 @@
 #include "compiler/schedules/gemm/operands.h"
 
-#include <bit>
-
-#include "compiler/kernel/math.h"
-#include "compiler/kernel/row.h"
-#include "compiler/tiles/tiles.h"
+#include "compiler/quant/block_format.h"
+#include "compiler/schedules/gemm/pack_rows.h"
+#include "compiler/tiles/shared_tile.h"
 
 namespace kgen {
 namespace {
@@ -64,6 +62,20 @@ Unpacked source_of(const Node& node, NodeId id, bool transposes) {
 
 }  // namespace
 
+TileSource PlainMatrix::source(Frame& k, DType type, const Boxes& boxes) const {
+  const int size = info(type).bytes;
+  TensorMap map{.element = size == 1   ? TensorMap::kB8
+                           : size == 2 ? TensorMap::kB16
+                                       : TensorMap::kB32,
+                .swizzled = true,
+                .axes = {{.size = boxes.length, .box = kPanel / size},
+                         {.size = boxes.rows, .stride = pitch, .box = boxes.box_rows}}};
+  // An operand of f32 is rounded on its way to the tensor cores. A result is described as u32.
+  if (type == DType::kF32) map.element = TensorMap::kTf32;
+  if (boxes.stack.number() != 0) map.axes.push_back({.size = boxes.stack, .stride = boxes.rows * pitch});
+  return TileSource::of(k, address, constant, map);
+}
+
 std::optional<DType> tensor_core_type(const Case& c, const Products& p) {
   using enum DType;
   if (!c.has(Feature::kMma)) return std::nullopt;
@@ -79,7 +91,10 @@ std::optional<DType> tensor_core_type(const Case& c, const Products& p) {
   const auto holds = [&](DType type) {
     return all([&](const Matrix& m) { return m.type == type || m.type == kF8e4m3 || (is_block(m.type) && m.fast); });
   };
-  if (wide && (input == kBf16 || input == kF8e4m3) && holds(kBf16)) return kBf16;
+  // A power of two as a block's scale may lie outside the range of f16.
+  const bool ranges_far =
+      !all([](const Matrix& m) { return !is_block(m.type) || block_format(m.type).scale_type != ScaleType::kE8m0; });
+  if (wide && (input == kBf16 || input == kF8e4m3 || ranges_far) && holds(kBf16)) return kBf16;
   if ((input == kF16 || input == kF8e4m3 || fast) && holds(kF16)) return kF16;
   return wide && fast ? std::optional(kF32) : std::nullopt;
 }
@@ -109,22 +124,15 @@ Operands::~Operands() {
 
 Expr Operands::take(const Expr& bytes) { return slots_.emplace_back(case_.lowering().workspace.take(bytes)).address; }
 
-Dim Operands::input_rows() const { return order_.is_sorted() ? p_.tokens : rows_of(case_.kernel()[p_.input].shape); }
-
-Value Operands::input_row(Frame& k, const Value& place) const {
-  return order_.is_sorted() ? place : p_.input_row(k, place).to(Type::kU32);
-}
-
-/// From a row of the packed input to that of the value.
-Value Operands::source_row(Frame& k, const Value& row) const {
-  return order_.is_sorted() ? p_.input_row(k, order_.token_at(k, row)) : row;
+TileSource Operands::input_source(Frame& k, int rows) const {
+  return input_.source(k, type_, {.length = p_.depth, .rows = order_.packed_rows(), .box_rows = rows});
 }
 
 PlainMatrix Operands::sorted_input() {
   const Expr pitch = padded(Expr(p_.depth) * info(type_).bytes);
   const PlainMatrix packed{.address = take(Expr(p_.tokens) * pitch), .pitch = pitch};
   const auto read = [&](Frame& k, const Index& at, int count) {
-    return k.read(p_.input, {source_row(k, at.row), at.column}, count);
+    return k.read(p_.input, {order_.source_row(k, at.row), at.column}, count);
   };
   pack(case_, {.rows = p_.tokens, .columns = p_.depth, .read = read}, type_, packed);
   return packed;
@@ -144,58 +152,18 @@ PlainMatrix Operands::plain(NodeId id, bool transposes) {
   return packed;
 }
 
-/// A block takes a row. A power of two brings its largest element to 2^14, so that f16 neither overflows nor loses
-/// small ones; the factor undoes that, and holds the input's own scale.
 PlainMatrix Operands::scaled_input() {
   const int size = info(type_).bytes;
-  const PlainMatrix packed{take(Expr(input_rows()) * padded(Expr(p_.depth) * size)), padded(Expr(p_.depth) * size)};
-  const Expr factors = *(factors_ = take(Expr(input_rows()) * 4));
-  for (const Case& c : case_.by_alignment({p_.depth})) {
-    const int width = c.vector(p_.depth, kUnit / size);
-    const int64_t vectors = ceil_div(c.bound(p_.depth), width);
-    const auto team = static_cast<int>(vectors > 4096 ? kThreads
-                                                      : std::bit_ceil<uint64_t>(std::max<int64_t>(
-                                                            ceil_div(vectors, vectors > 1024 ? 4 : 2), kWarpSize)));
-    Frame k(c, "pack_rows", team);
-    k.release_next();
-    k.prefetch_constants(p_.step);
-    k.await_previous();
-    const Value depth = k.narrow(p_.depth);
-    const Address to =
-        k.pointer(packed.address).plus(k.block().to(Type::kU64) * k.argument(packed.pitch, Type::kU64), kUnit);
-    Var statistic = k.variable(Value::f32(0));
-    const Value from = source_row(k, k.block());
-    const int held = vectors > 4096 ? 0 : static_cast<int>(ceil_div(vectors, team));
-    Row row(k, {.width = width, .team = team, .vectors = held}, from, Value::u32(0), depth);
-    const Row::Source input =
-        row.source(Type::kF32, [&](const Index& at) { return p_.read_input(k, at, width, statistic); });
-    Var top = k.variable(Value::f32(0));
-    row.for_each(input, [&](const Index&, const Values& x) {
-      for (const Value& element : x) top = max(top, k.op("abs", {element}));
-    });
-    const Reducer both{
-        .combine = [](const Values& a, const Values& b) { return Values{max(a[0], b[0]), a[1] + b[1]}; }};
-    const Values totals = reduce_across(k, both, {top, statistic}, team);
-    const Value exponent = max(totals[0].as(Type::kU32) >> 23, 30) - 14;
-    const Value inverse = ((254 - exponent) << 23).as(Type::kF32);
-    row.for_each(input, [&](const Index& at, Values x) {
-      for (Value& element : x) element = element * inverse;
-      store_elements(k, c.lowering().features, type_, to.plus(at.column.to(Type::kU64) * size, int64_t{width} * size),
-                     x);
-    });
-    k.when(width * size < kUnit ? (depth + k.thread()).to(Type::kU64) * size < k.argument(packed.pitch, Type::kU64)
-                                : Value(false),
-           [&] {
-             store_elements(k, {}, type_, to.plus((depth + k.thread()).to(Type::kU64) * size, size),
-                            {k.real(Type::kF32, 0)});
-           });
-    k.when(k.thread() == 0, [&] {
-      const Value factor = (exponent << 23).as(Type::kF32);
-      k.store(Space::kGlobal, k.pointer(factors).value + k.block().to(Type::kU64) * 4,
-              {p_.scales() ? factor * p_.row_factor(k, from, totals[1]) : factor});
-    });
-    k.launch(input_rows());
-  }
+  const Expr pitch = padded(Expr(p_.depth) * size);
+  const PlainMatrix packed{.address = take(Expr(order_.packed_rows()) * pitch), .pitch = pitch};
+  const Expr factors = take(Expr(order_.packed_rows()) * 4);
+  factors_ = factors;
+  const auto write = [&](Frame& k, const Index& at, const Values& x) {
+    const Value offset = at.row.to(Type::kU64) * k.argument(pitch, Type::kU64) + at.column.to(Type::kU64) * size;
+    store_elements(k, case_.lowering().features, type_, k.pointer(packed.address).plus(offset, std::ssize(x) * size),
+                   x);
+  };
+  pack_rows(case_, p_, order_, {.width = kUnit / size, .length = pitch / size, .factors = factors, .write = write});
   return packed;
 }
 

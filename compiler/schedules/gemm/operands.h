@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/schedules/gemm/token_order.h"
+#include "compiler/tiles/tile_source.h"
 
 namespace kgen {
 
@@ -14,6 +15,16 @@ struct PlainMatrix {
   Expr pitch;  ///< In bytes. A row's last unit ends in zeros.
   bool constant = false;
   bool transposed = false;  ///< Its rows run along N, not K.
+
+  struct Boxes {
+    Expr length;  ///< Of a row, in elements.
+    Expr rows;
+    int box_rows;
+    /// The matrices of a stack are a third axis, so that a tile past the edge of one gets zeros and not the next.
+    Expr stack = 0;
+  };
+  /// For tile copies whose boxes are swizzled panels.
+  TileSource source(Frame& k, DType type, const Boxes& boxes) const;
 };
 
 class Operands {
@@ -34,9 +45,8 @@ class Operands {
   bool gathers() const { return gathers_; }
   /// With experts and no gathering it has a row for each token, in their sorted order.
   const PlainMatrix& input() const { return input_; }
-  Dim input_rows() const;
-  /// The row of that matrix for a place in the order. Those of a tile follow one another.
-  Value input_row(Frame& k, const Value& place) const;
+  /// For tile copies of 128 bytes of each of `rows` rows.
+  TileSource input_source(Frame& k, int rows) const;
   /// One f32 for each row of it, by which its sums are still to be multiplied.
   const std::optional<Expr>& factors() const { return factors_; }
 
@@ -48,7 +58,6 @@ class Operands {
   PlainMatrix plain(NodeId id, bool transposes);
   PlainMatrix sorted_input();
   PlainMatrix scaled_input();
-  Value source_row(Frame& k, const Value& row) const;
   Expr take(const Expr& bytes);
 
   Case case_;

@@ -1,22 +1,17 @@
 #include "compiler/schedules/gemm/panel_writer.h"
 
-#include "compiler/tiles/tiles.h"
+#include "compiler/tiles/register_tile.h"
+#include "compiler/tiles/shared_tile.h"
 
 namespace kgen {
 namespace {
 
-constexpr int kBufferBytes = PanelWriter::kWarpRows * kPanel;
-constexpr TileLayout kLayout{PanelWriter::kWarpRows, kPanel};
+constexpr int kBufferBytes = kWarpRows * kPanel;
+constexpr TileLayout kLayout{kWarpRows, kPanel};
 /// No load moves past a panel's barriers, so an epilogue that loads for each element finishes this many pieces at once.
 constexpr int kLoadingBatch = 32;
 
 }  // namespace
-
-Value map_of(Frame& k, const PlainMatrix& matrix, TensorMap::Element element, std::vector<TensorMap::Axis> axes,
-             const Expr& stack) {
-  if (stack.number() != 0) axes.push_back({.size = stack, .stride = axes[1].size * axes[1].stride, .box = 1});
-  return k.tensor_map(matrix.address, matrix.constant, {.element = element, .swizzled = true, .axes = std::move(axes)});
-}
 
 bool PanelWriter::suits(const Case& c, const Products& p) {
   const int size = info(c.kernel()[p.step[0].root].type).bytes;
@@ -35,9 +30,11 @@ PanelWriter::PanelWriter(Frame& k, const Products& p, const TokenOrder& order, c
               .pitch = Expr(p.matrices[0].outputs) * size_},
       buffers_(k.shared(int64_t{warps} * kBuffers * kBufferBytes, 1024)) {
   if (order.is_sorted()) return;
-  map_ = map_of(k, result_, size_ == 2 ? TensorMap::kB16 : TensorMap::kB32,
-                {{p.matrices[0].outputs, 0, kPanel / size_}, {p.run, result_.pitch, kWarpRows}},
-                p.grouped ? Expr(p.tokens) / p.run : 0);
+  const PlainMatrix::Boxes boxes{.length = p.matrices[0].outputs,
+                                 .rows = p.run,
+                                 .box_rows = kWarpRows,
+                                 .stack = p.grouped ? Expr(p.tokens) / p.run : 0};
+  map_ = result_.source(k, size_ == 2 ? DType::kU16 : DType::kU32, boxes).map;
 }
 
 void PanelWriter::fill(const Value& buffer, std::span<const Values> words) {
@@ -101,7 +98,7 @@ void PanelWriter::write(const Value& warp, const TokenTile& tokens, const Index&
     map_ ? send(buffer, tokens, at) : scatter(buffer, tokens, at, rows);
   }
   // A panel that the tile does not fill would write over its neighbour.
-  if (in_panels < std::ssize(pieces)) results_.put(k_, 0, tokens, 0, {pieces.begin() + in_panels, pieces.end()});
+  if (in_panels < std::ssize(pieces)) results_.put_whole(k_, 0, tokens, {pieces.begin() + in_panels, pieces.end()});
 }
 
 void PanelWriter::finish() {

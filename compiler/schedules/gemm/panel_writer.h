@@ -2,22 +2,16 @@
 // sends each on its way, and goes on.
 #pragma once
 
+#include "compiler/schedules/gemm/operands.h"
 #include "compiler/schedules/gemm/results.h"
 
 namespace kgen {
 
-/// The matrices of a stack are a third axis, so that a tile past the edge of one gets zeros and not the next.
-Value map_of(Frame& k, const PlainMatrix& matrix, TensorMap::Element element, std::vector<TensorMap::Axis> axes,
-             const Expr& stack = 0);
-
 class PanelWriter {
  public:
-  static constexpr int kWarpRows = 16;
-
   /// Whether the result has no gaps, rows that start on 16 bytes, and elements of 2 or 4 bytes.
   static bool suits(const Case& c, const Products& p);
 
-  /// K must not be split.
   PanelWriter(Frame& k, const Products& p, const TokenOrder& order, const Results& results, int warps);
 
   /// `pieces` are a warp's fragments from `corner`, in the order of their registers.

@@ -3,22 +3,23 @@
 namespace kgen {
 namespace {
 
-constexpr int kMostSplits = 32;
 constexpr int kThreads = 128;
 /// The assembler may not move a load past a store, so this many pieces are computed before the first is written.
 constexpr size_t kBatch = 16;
 
 }  // namespace
 
-void Results::allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks) {
+void Results::allow_splits(const Splitting& splitting) {
   const int pinned = case_.choose("gemm.splits", 0);
-  const Expr room = pinned > 0 ? blocks * 4 : blocks;
-  const Expr most = min(steps, pinned > 0 ? pinned : kMostSplits);
+  const Expr room = pinned > 0 ? splitting.blocks * 4 : splitting.blocks;
+  const Expr most = min(splitting.most, pinned > 0 ? pinned : kMostSplits);
   if (p_.grouped || most.number().value_or(2) <= 1) return;
-  splits_ = max(min(room / tiles, most), 1);
+  splits_ = max(min(room / splitting.tiles, most), 1);
   Expr row = 0;
   for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);
-  partials_ = case_.lowering().workspace.take(min(room * tile_size, most * p_.tokens * row) * 4);
+  partials_ = case_.lowering().workspace.take(min(room * splitting.tile_size, most * p_.tokens * row) * 4);
+  first_token_ = splitting.first_token;
+  first_column_ = splitting.first_column;
 }
 
 std::pair<Value, Value> Results::steps_of(Frame& k, const Value& split, const Expr& steps) const {
@@ -36,8 +37,9 @@ size_t Results::first_matrix(size_t group) const {
 
 Value Results::partial(Frame& k, size_t matrix, const Value& split, const Index& at) const {
   Expr start = partials_->address;
-  for (size_t m = 0; m < matrix; m++) start = start + splits_ * p_.tokens * pitch(m) * 4;
-  return k.pointer(start).value + ((split * k.narrow(p_.tokens) + at.row) * k.narrow(pitch(matrix)) + at.column) * 4;
+  for (size_t m = 0; m < matrix; m++) start = start + splits_ * split_tokens() * pitch(m) * 4;
+  const Value row = split * k.narrow(split_tokens()) + at.row - k.narrow(first_token_);
+  return k.pointer(start).value + (row * k.narrow(pitch(matrix)) + at.column - k.narrow(first_column_)) * 4;
 }
 
 Value Results::inside(Frame& k, size_t group, const TokenTile& tile, const Index& at) const {
@@ -48,16 +50,15 @@ Results::Finished Results::finished(Frame& k, size_t group, const TokenTile& til
   const int count = static_cast<int>(piece.sums[0].size());
   const int width = case_.vector(outputs(group), count);
   const Value place = min(piece.at.row, tile.end - 1);
-  const std::optional<Expr>& factors = operands_.factors();
-  const Value factor = factors ? k.load(Space::kGlobal, Type::kF32,
-                                        k.pointer(*factors).value + operands_.input_row(k, place).to(Type::kU64) * 4)
-                               : Value();
-  Finished all{.token = operands_.order().token_at(k, place)};
+  const Value factor = factors_ ? k.load(Space::kGlobal, Type::kF32,
+                                         k.pointer(*factors_).value + order_.packed_row(k, place).to(Type::kU64) * 4)
+                                : Value();
+  Finished all{.token = order_.token_at(k, place)};
   for (int i = 0; i < count; i += width) {
     std::vector<Values> sums;
     for (const Values& matrix : piece.sums)
       for (Value& sum : sums.emplace_back(part(matrix, i, width)))
-        sum = select(tile.pick.valid, factors ? sum * factor : sum, 0);
+        sum = select(tile.pick.valid, factors_ ? sum * factor : sum, 0);
     const Value column = min(piece.at.column + i, k.narrow(outputs(group)) - width);
     extend(all.values, k.epilogue(p_.step[group], {all.token, column}, sums));
   }
@@ -81,48 +82,54 @@ void Results::prefetch(Frame& k, size_t group, const TokenTile& tile, int rows, 
   for (const NodeId input : elementwise_inputs(group)) {
     const int size = info(k.node(input).type).bytes;
     const Value base = k.pointer(case_.dense_storage(input).value().address).value;
-    k.sure_loop(k.lane(), rows, kWarpSize, [&](const Value& row) {
-      const Value token = operands_.order().token_at(k, min(tile.first + row, tile.end - 1)).to(Type::kU64);
+    k.loop(k.lane(), rows, kWarpSize, [&](const Value& row) {
+      const Value token = order_.token_at(k, min(tile.first + row, tile.end - 1)).to(Type::kU64);
       for (int first = 0; first < columns; first += kLine / size)
         k.run("prefetch", {base + (token * width + min(column + first, width - 1)) * size});
     });
   }
 }
 
-void Results::put(Frame& k, size_t group, const TokenTile& tile, const Value& split,
-                  const std::vector<Piece>& pieces) const {
+void Results::put_whole(Frame& k, size_t group, const TokenTile& tile, const std::vector<Piece>& pieces) const {
   const int count = static_cast<int>(pieces[0].sums[0].size());
   const int width = case_.vector(outputs(group), count);
   const size_t most = k.threads() > 3 * 128 ? kBatch / 2 : kBatch;  // More threads have fewer registers.
-  const auto whole = [&] {
-    for (size_t first = 0; first < pieces.size(); first += most) {
-      const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
-      std::vector<Finished> done;
-      for (const Piece& piece : batch) done.push_back(finished(k, group, tile, piece));
-      for (size_t i = 0; i < batch.size(); i++) {
-        for (int j = 0; j < count; j += width) {
-          const Index at{batch[i].at.row, batch[i].at.column + j};
-          const Index to{operands_.order().is_sorted() ? done[i].token : at.row, at.column};
-          k.when(inside(k, group, tile, at), [&] { k.deliver(p_.step[group], to, part(done[i].values, j, width)); });
-        }
+  for (size_t first = 0; first < pieces.size(); first += most) {
+    const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
+    std::vector<Finished> done;
+    for (const Piece& piece : batch) done.push_back(finished(k, group, tile, piece));
+    for (size_t i = 0; i < batch.size(); i++) {
+      for (int j = 0; j < count; j += width) {
+        const Index at{batch[i].at.row, batch[i].at.column + j};
+        const Index to{order_.is_sorted() ? done[i].token : at.row, at.column};
+        k.when(inside(k, group, tile, at), [&] { k.deliver(p_.step[group], to, part(done[i].values, j, width)); });
       }
     }
-  };
-  k.when(k.narrow(splits_) == 1, whole, [&] {
-    for (const Piece& piece : pieces) {
-      k.when(inside(k, group, tile, piece.at), [&] {
-        for (size_t m = 0; m < piece.sums.size(); m++)
-          k.store(Space::kGlobal, partial(k, first_matrix(group) + m, split, piece.at), piece.sums[m]);
-      });
-    }
-  });
+  }
+}
+
+void Results::put_part(Frame& k, size_t group, const TokenTile& tile, const Value& split,
+                       const std::vector<Piece>& pieces) const {
+  for (const Piece& piece : pieces) {
+    k.when(inside(k, group, tile, piece.at), [&] {
+      for (size_t m = 0; m < piece.sums.size(); m++)
+        k.store(Space::kGlobal, partial(k, first_matrix(group) + m, split, piece.at), piece.sums[m]);
+    });
+  }
+}
+
+void Results::put(Frame& k, size_t group, const TokenTile& tile, const Value& split,
+                  const std::vector<Piece>& pieces) const {
+  k.when(
+      k.narrow(splits_) == 1, [&] { put_whole(k, group, tile, pieces); },
+      [&] { put_part(k, group, tile, split, pieces); });
 }
 
 void Results::reduce_group(Frame& k, size_t group, const Value& item) const {
   constexpr int kAtOnce = 4;
   const size_t first = first_matrix(group);
   const Value across = k.narrow(pitch(first) / 4);
-  Piece piece{{item / across, item % across * 4}};
+  Piece piece{.at = {item / across + k.narrow(first_token_), item % across * 4 + k.narrow(first_column_)}};
   const Value splits = k.narrow(splits_);
   const TokenTile tile{.first = Value::u32(0), .end = k.narrow(p_.tokens)};
   k.when(inside(k, group, tile, piece.at), [&] {
@@ -136,9 +143,7 @@ void Results::reduce_group(Frame& k, size_t group, const Value& item) const {
       });
       piece.sums.push_back(read_all(sums));
     }
-    Results whole = *this;
-    whole.splits_ = 1;
-    whole.put(k, group, tile, 0, {piece});
+    put_whole(k, group, tile, {piece});
   });
 }
 
@@ -150,7 +155,7 @@ void Results::reduce() const {
   Expr blocks = 0;
   for (size_t group = 0; group < p_.step.size(); group++) {
     const Value block = k.block() - k.narrow(blocks);
-    const Expr own = ceil_div(Expr(p_.tokens) * (pitch(first_matrix(group)) / 4), kThreads);
+    const Expr own = ceil_div(split_tokens() * (pitch(first_matrix(group)) / 4), kThreads);
     k.when(block < k.narrow(own), [&] { reduce_group(k, group, block * kThreads + k.thread()); });
     blocks = blocks + own;
   }

@@ -2,7 +2,7 @@
 // leaves its sums in the workspace, and a second launch adds them in a fixed order.
 #pragma once
 
-#include "compiler/schedules/gemm/operands.h"
+#include "compiler/schedules/gemm/token_order.h"
 
 namespace kgen {
 
@@ -14,16 +14,32 @@ struct Piece {
 
 class Results {
  public:
-  /// K is not split.
-  Results(const Case& c, const Products& p, const Operands& operands) : case_(c), p_(p), operands_(operands) {}
-  /// `tiles` of up to `tile_size` sums, each of `steps` steps, are spread over up to `blocks` blocks. A
-  /// grouped product is never split.
-  void allow_splits(const Expr& tiles, int tile_size, const Expr& steps, const Expr& blocks);
+  static constexpr int kMostSplits = 32;
+
+  /// K is not split. With `factors`, each packed row of the input has an f32 there, which multiplies its sums.
+  Results(const Case& c, const Products& p, const TokenOrder& order, std::optional<Expr> factors)
+      : case_(c), p_(p), order_(order), factors_(std::move(factors)) {}
+
+  /// The tiles that are split cover the result from a corner on.
+  struct Splitting {
+    Expr tiles;
+    int tile_size;  ///< The most sums of one.
+    Expr most;      ///< Parts of one.
+    Expr blocks;    ///< That they may be spread over.
+    Expr first_token = 0;
+    Expr first_column = 0;
+  };
+  /// A grouped product is never split.
+  void allow_splits(const Splitting& splitting);
 
   const Expr& splits() const { return splits_; }
   /// The steps of one part, of which there is at least one.
   std::pair<Value, Value> steps_of(Frame& k, const Value& split, const Expr& steps) const;
 
+  void put_whole(Frame& k, size_t group, const TokenTile& tile, const std::vector<Piece>& pieces) const;
+  void put_part(Frame& k, size_t group, const TokenTile& tile, const Value& split,
+                const std::vector<Piece>& pieces) const;
+  /// Whichever of the two is due, where all tiles are split alike.
   void put(Frame& k, size_t group, const TokenTile& tile, const Value& split, const std::vector<Piece>& pieces) const;
 
   struct Finished {
@@ -35,7 +51,7 @@ class Results {
 
   /// The tensors with no gaps, such as a residual, of which the epilogue reads an element for each of its own.
   std::vector<NodeId> elementwise_inputs(size_t group) const;
-  /// A warp starts to bring a tile of those into L2. `rows` is a multiple of a warp.
+  /// A warp starts to bring a tile of those into L2.
   void prefetch(Frame& k, size_t group, const TokenTile& tile, int rows, const Value& column, int columns) const;
 
   /// Comes after the GEMM's launch.
@@ -44,14 +60,18 @@ class Results {
  private:
   size_t first_matrix(size_t group) const;
   const Dim& outputs(size_t group) const { return p_.matrices[first_matrix(group)].outputs; }
-  Expr pitch(size_t matrix) const { return ceil_div(Expr(p_.matrices[matrix].outputs), 4) * 4; }
+  Expr pitch(size_t matrix) const { return ceil_div(Expr(p_.matrices[matrix].outputs), 4) * 4 - first_column_; }
+  Expr split_tokens() const { return Expr(p_.tokens) - first_token_; }
   Value partial(Frame& k, size_t matrix, const Value& split, const Index& at) const;
   Value inside(Frame& k, size_t group, const TokenTile& tile, const Index& at) const;
   void reduce_group(Frame& k, size_t group, const Value& item) const;
 
   Case case_;
   const Products& p_;
-  const Operands& operands_;
+  const TokenOrder& order_;
+  std::optional<Expr> factors_;
+  Expr first_token_ = 0;
+  Expr first_column_ = 0;
   Expr splits_ = 1;
   std::optional<Workspace::Slot> partials_;
 };

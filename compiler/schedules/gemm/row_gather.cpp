@@ -1,6 +1,6 @@
 #include "compiler/schedules/gemm/row_gather.h"
 
-#include "compiler/tiles/tiles.h"
+#include "compiler/tiles/shared_tile.h"
 
 namespace kgen {
 namespace {

@@ -58,6 +58,16 @@ Value TokenOrder::token_at(Frame& k, const Value& place) const {
   return is_sorted() ? k.load(Space::kGlobal, Type::kU32, order_at(k, place)) : place;
 }
 
+Dim TokenOrder::packed_rows() const { return is_sorted() ? p_.tokens : rows_of(case_.kernel()[p_.input].shape); }
+
+Value TokenOrder::packed_row(Frame& k, const Value& place) const {
+  return is_sorted() ? place : p_.input_row(k, place).to(Type::kU32);
+}
+
+Value TokenOrder::source_row(Frame& k, const Value& row) const {
+  return is_sorted() ? p_.input_row(k, token_at(k, row)) : row;
+}
+
 Value TokenOrder::input_row(Frame& k, const TokenTile& tile, const Value& place) const {
   return p_.input_row(k, token_at(k, min(place, tile.end - 1)));
 }

@@ -36,6 +36,13 @@ class TokenOrder {
   bool is_sorted() const { return slot_.has_value(); }
   Value token_at(Frame& k, const Value& place) const;
 
+  /// A packed copy of the input has a row for each sorted token, or else the input's own rows.
+  Dim packed_rows() const;
+  /// The row of that copy for a place. Those of a tile follow one another.
+  Value packed_row(Frame& k, const Value& place) const;
+  /// From a row of that copy to the row of the input.
+  Value source_row(Frame& k, const Value& row) const;
+
   /// The row of the input for a place of a tile. One past the tile's end stands for the last.
   Value input_row(Frame& k, const TokenTile& tile, const Value& place) const;
   /// The epilogue of `count` sums of each matrix from `first`, unless `at` is past an edge. Its row is a place.

@@ -11,6 +11,9 @@ Offer gemv_stream(const Case& c, const Step& step);
 Offer gemv_mma_ring(const Case& c, const Step& step);
 Offer gemv_mma(const Case& c, const Step& step);
 
+// For block weights, on targets with no tensor cores, and for an open K.
+Offer gemv_dp4a(const Case& c, const Step& step);
+
 // For any type and shape: the first takes `linear`, and the second `matmul`.
 Offer gemv_rows(const Case& c, const Step& step);
 Offer gemv_columns(const Case& c, const Step& step);

@@ -1,19 +1,18 @@
-// The GEMV for up to eight tokens over block weights, on the 8-bit tensor cores: 16 rows of weights are the A operand
-// and the tokens are the columns of B. A first launch quantises the input into fragments, while this one's weights are
-// already on their way. A warp takes a unit of those columns into its registers, multiplies it with every tile of rows
+// The GEMV for up to eight tokens, on the tensor cores: 16 rows of weights are the A operand and the tokens are the
+// columns of B. A warp takes a unit of the input's columns into its registers, multiplies it with every tile of rows
 // that the block owns, and moves on by one unit for each warp.
-//
-// In all fragments a lane is a row or a token (lane / 4) and a quarter (lane % 4).
-#include "compiler/kernel/math.h"
-#include "compiler/quant/block_reader.h"
+#include <bit>
+
+#include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemv/gemv.h"
 #include "compiler/schedules/gemv/streaming.h"
+#include "compiler/schedules/gemv/unit_product.h"
+#include "compiler/tiles/warp_products.h"
 
 namespace kgen {
 namespace {
 
-constexpr int kRows = 16;
-constexpr int kGroup = 32;  // Activations that share a scale.
+constexpr int kRows = kWarpRows;
 constexpr int kTileBytes = kRows * kGemvTokens * 4;
 
 struct Tiles {
@@ -22,69 +21,16 @@ struct Tiles {
   int tiles;  ///< Of one matrix in one block.
 
   int stage_columns() const { return unit * warps; }
-  /// An odd number of 16-byte units, so that the eight rows of a fragment lie in different banks.
-  int pitch(const Matrix& m) const { return static_cast<int>(round_up(row_bytes(m, stage_columns()) + 16, 32)) + 16; }
+  /// The rows that a warp reads at once lie in different banks: a word of eight, or for dense weights 64 bytes of two.
+  int pitch(const Matrix& m) const {
+    const int bytes = row_bytes(m, stage_columns());
+    return static_cast<int>(is_block(m.type) ? round_up(bytes + kUnit, 2 * kUnit) + kUnit
+                                             : round_up(bytes, kPanel) + 64);
+  }
   int64_t own_shared_bytes(const Products& p) const {
-    return warps * (std::ssize(p.matrices) * tiles * kTileBytes + int64_t{kGemvTokens} * 4);
+    return warps * (std::ssize(p.matrices) * tiles * kTileBytes + int64_t{kGemvTokens} * 4) +
+           StagedGrids::bytes(p.weight_types());
   }
-};
-
-/// A unit of the input in the workspace: the lanes' words, then a line of floats for each token.
-struct UnitLayout {
-  static constexpr int kScales = 0, kTotals = 32, kStatistic = 96,
-                       kLine = 128;  // Totals are of 16 columns, and scaled.
-  int unit;
-
-  int vector() const { return std::min(unit / 16, 4); }
-  int bytes() const { return (unit + kLine) * kGemvTokens; }
-  Value words(Builder& k, int first) const { return k.lane() * (vector() * 4) + first * kWarpSize * 4; }
-  Value line(const Value& token) const { return token * kLine + unit * kGemvTokens; }
-};
-
-/// A warp for each 32 columns.
-void quantise_input(const Case& c, const Products& p, const UnitLayout& layout, const Expr& address) {
-  Frame k(c, "gemv_quantise", layout.unit);
-  const int partial = k.shared(int64_t{layout.unit});
-  k.release_next();
-  k.prefetch_constants(p.step);
-  k.await_previous();
-  const Value to = k.pointer(address).value + k.block() * layout.bytes();
-  const Value line = to + layout.line(k.lane() / 4);
-  const Index at{min(k.lane() / 4, p.token_count(k) - 1),
-                 k.block() * layout.unit + k.warp() * kGroup + k.lane() % 4 * 4};
-  Var statistic = k.variable(Value::f32(0));
-  Values x = p.read_input(k, at, 4, statistic);
-  extend(x, p.read_input(k, {at.row, at.column + 16}, 4, statistic));
-  const Quantised q = quantise(k, x, 4);
-  const Value word = k.warp() * 2;
-  k.store(Space::kGlobal,
-          to + layout.words(k, 0) + (word / layout.vector() * layout.vector() * kWarpSize + word % layout.vector()) * 4,
-          q.words);
-  Values totals;
-  for (const Value& levels : q.words)
-    totals.push_back(across_lanes(k, k.op("dp4a.s8", {0x01010101, levels, 0}), add, 4).to(Type::kF32) * q.scale);
-  const Value own_statistic = across_lanes(k, statistic, add, 4);
-  k.when(k.lane() % 4 == 0, [&] {
-    k.store(Space::kGlobal, line + k.warp() * 4 + UnitLayout::kScales, {q.scale});
-    k.store(Space::kGlobal, line + k.warp() * 8 + UnitLayout::kTotals, totals);
-    if (p.scales()) k.store(Space::kShared, k.thread() + partial, {own_statistic});
-  });
-  if (p.scales()) {
-    k.run("barrier");
-    Value sum = Value::f32(0);
-    for (int first = 0; first < layout.unit; first += kGroup)
-      sum = sum + k.load(Space::kShared, Type::kF32, k.lane() / 4 * 4 + first + partial);
-    k.when((k.warp() == 0) & (k.lane() % 4 == 0),
-           [&] { k.store(Space::kGlobal, line + UnitLayout::kStatistic, {sum}); });
-  }
-  k.launch(p.depth.number / layout.unit);
-}
-
-/// One unit of the input as B fragments.
-struct Input {
-  Values words;                  ///< One for each 16 columns.
-  std::array<Values, 2> scales;  ///< Of each group, for the two tokens whose sums this lane holds.
-  std::map<int, Values> totals;  ///< By the size of a group of weights; see `negated_totals`.
 };
 
 class MmaGemv {
@@ -93,11 +39,12 @@ class MmaGemv {
       : k_(c, "gemv_mma", (t.warps + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        layout_{t.unit},
         input_(std::move(input)),
         depth_(static_cast<int>(p.depth.number)),
         sums_(k_.shared(std::ssize(p.matrices) * t.tiles * t.warps * kTileBytes)),
-        statistics_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)) {
+        statistics_(k_.shared(int64_t{t.warps} * kGemvTokens * 4)),
+        grids_(k_, p.weight_types()),
+        consumers_(k_, t.warps) {
     if (ring) ring_.emplace(k_, *ring);
     k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
   }
@@ -116,7 +63,6 @@ class MmaGemv {
   }
 
  private:
-  Value quarter() { return k_.lane() % 4; }
   /// Rows past the end of the run repeat its last.
   Address weights(size_t m, const Value& row, const Value& column) {
     return k_.address(p_.matrices[m].weight, {runs_[m].first + min(row, runs_[m].count - 1), Value::u32(0)}, 1)
@@ -146,109 +92,20 @@ class MmaGemv {
       // A warp past the end of K repeats the stage's first unit, and its sums are dropped.
       const Value live = depth_ % t_.stage_columns() == 0 ? Value(true) : column + k_.warp() * t_.unit < depth_;
       const Value offset = select(live, k_.warp() * t_.unit, 0);
-      const Value unit = k_.pointer(input_).value + (column + offset) / t_.unit * layout_.bytes();
-      const Input x = read_input(unit);
-      if (p_.scales())
-        statistic += select(
-            live, k_.load(Space::kGlobal, Type::kF32, unit + layout_.line(k_.lane() / 4) + UnitLayout::kStatistic), 0);
+      const UnitProduct x = is_block(p_.matrices[0].type) ? block_unit(k_, p_, grids_, t_.unit, input_, column + offset)
+                                                          : dense_unit(k_, p_, t_.unit, column + offset);
+      if (p_.scales()) statistic += select(live, x.statistic, 0);
       for (size_t m = 0; m < runs_.size(); m++) multiply(m, column, offset, live, x);
     });
-    if (p_.scales()) k_.when(quarter() == 0, [&] { k_.store(Space::kShared, k_.thread() + statistics_, {statistic}); });
-    sync_consumers(k_, t_.warps);
+    if (p_.scales())
+      k_.when(quarter(k_) == 0, [&] { k_.store(Space::kShared, k_.thread() + statistics_, {statistic}); });
+    consumers_.sync();
     finish();
   }
 
-  Input read_input(const Value& unit) {
-    Input x;
-    for (int i = 0; i < t_.unit / 16; i += layout_.vector())
-      extend(x.words, k_.load(Space::kGlobal, Type::kU32, unit + layout_.words(k_, i), layout_.vector()));
-    for (int j = 0; j < 2; j++)
-      x.scales[j] = load_elements(k_, DType::kF32, {Space::kGlobal, unit + layout_.line(quarter() * 2 + j), 16},
-                                  t_.unit / kGroup);
-    for (const Matrix& matrix : p_.matrices)
-      if (const BlockFormat& format = block_format(matrix.type);
-          format.has_minimum() && !x.totals.contains(format.group))
-        x.totals[format.group] = negated_totals(unit, format.group);
-    return x;
-  }
-
-  /// Minus the sum of the activations under each group of weights. A lane gets groups quarter, quarter + 4 and so on.
-  Values negated_totals(const Value& unit, int group) {
-    const int groups = t_.unit / group;
-    Values totals(round_up(groups, 8) / 4, k_.real(Type::kF32, 0));
-    for (int g = 0; g < groups; g += 4) {
-      const Value at =
-          unit + layout_.line(k_.lane() / 4) + (quarter() % groups + g) * (group / 4) + UnitLayout::kTotals;
-      const Values parts = k_.load(Space::kGlobal, Type::kF32, at, group / 16);
-      totals[g / 4] = select(quarter() < groups, -(group == 16 ? parts[0] : parts[0] + parts[1]), 0);
-    }
-    return totals;
-  }
-
-  /// sums += a × b with nearly f32's precision, from three TF32 products of the operands' high and low parts.
-  Values add_precise_product(const Values& a, const Values& b, Values sums) {
-    const auto high = [](const Value& v) { return v.as(Type::kU32) & 0xffffe000; };
-    const auto low = [&](const Value& v) { return (v - high(v).as(Type::kF32)).as(Type::kU32); };
-    for (const auto& [a_low, b_low] : {std::pair{true, false}, {false, true}, {false, false}}) {
-      Values operands;
-      for (const Value& v : a) operands.push_back(a_low ? low(v) : high(v));
-      for (const Value& v : b) operands.push_back(b_low ? low(v) : high(v));
-      operands.insert(operands.end(), sums.begin(), sums.end());
-      sums = k_.emit("mma.m16n8k8.tf32", operands);
-    }
-    return sums;
-  }
-
-  /// `rows` point at the unit in this lane's two rows.
-  Values unit_product(DType type, const std::array<Address, 2>& rows, const Input& x, const Values& totals) {
-    const BlockFormat& format = block_format(type);
-    const int groups = t_.unit / format.group;
-    // Each quarter decodes every fourth group's scale for the others.
-    std::array<std::vector<BlockReader::Affine>, 2> affines;
-    for (size_t h = 0; h < 2; h++) {
-      const BlockReader reader(k_, type, rows[h], quarter() % groups * format.group, format.group);
-      for (int g = 0; g < groups; g += 4) affines[h].push_back(reader.affines(g * format.group)[0]);
-    }
-    Values sums(4, Value::f32(0));
-    for (size_t i = 0; format.has_minimum() && i < totals.size(); i += 2) {
-      const auto minimum = [&](size_t h, size_t j) {
-        return j < affines[h].size() ? affines[h][j].minimum : k_.real(Type::kF32, 0);
-      };
-      sums = add_precise_product({minimum(0, i), minimum(1, i), minimum(0, i + 1), minimum(1, i + 1)},
-                                 {totals[i], totals[i + 1]}, sums);
-    }
-    for (int g = 0; g < groups; g++) {
-      const Values dots = group_product(type, rows, x, g * format.group);
-      for (size_t h = 0; h < 2; h++) {
-        const Value scale = k_.shuffle("from", affines[h][g / 4].scale, (k_.lane() & ~3) + g % 4);
-        for (size_t j = 0; j < 2; j++)
-          sums[2 * h + j] =
-              fma(dots[2 * h + j].to(Type::kF32) * x.scales[j][g * format.group / kGroup], scale, sums[2 * h + j]);
-      }
-    }
-    return sums;
-  }
-
-  Values group_product(DType type, const std::array<Address, 2>& rows, const Input& x, int offset) {
-    const BlockFormat& format = block_format(type);
-    Values operands;
-    for (int first = offset; first < offset + format.group; first += 16) {
-      for (const Address& row : rows) {
-        const Value levels = BlockReader(k_, type, row, quarter() * 4, 4).levels(first, 4)[0];
-        // Takes the zero from each byte, with no borrow between them.
-        operands.push_back(format.zero() == 0 ? levels
-                                              : (levels + (0x80 - format.zero()) * int64_t{0x01010101}) ^ 0x80808080);
-      }
-    }
-    for (int first = offset; first < offset + format.group; first += 16) operands.push_back(x.words[first / 16]);
-    operands.insert(operands.end(), 4, Value::i32(0));
-    return k_.emit(strf("mma.m16n8k{}.s8", format.group), operands);
-  }
-
-  void multiply(size_t m, const Value& column, const Value& offset, const Value& live, const Input& x) {
+  void multiply(size_t m, const Value& column, const Value& offset, const Value& live, const UnitProduct& x) {
     const Matrix& matrix = p_.matrices[m];
-    const BlockFormat& format = block_format(matrix.type);
-    const Values totals = format.has_minimum() ? x.totals.at(format.group) : Values();
+    const TypeInfo& type = info(matrix.type);
     k_.loop(0, runs_[m].count, kRows, [&](const Value& first) {
       Values sums;
       const auto use = [&](const std::optional<Value>& stage) {
@@ -256,9 +113,9 @@ class MmaGemv {
           const Value line = k_.lane() / 4 + half * 8;
           const Address source = weights(m, first + line, column);
           return (stage ? covered(*stage + line * t_.pitch(matrix), source) : source)
-              .plus(offset / format.size() * format.bytes(), row_bytes(matrix, t_.unit));
+              .plus(offset / type.block * type.bytes, row_bytes(matrix, t_.unit));
         };
-        sums = unit_product(matrix.type, {row(0), row(1)}, x, totals);
+        sums = x.multiply(matrix.type, {row(0), row(1)});
       };
       if (ring_) {
         ring_->drain(use);
@@ -304,24 +161,53 @@ class MmaGemv {
   Frame k_;
   const Products& p_;
   Tiles t_;
-  UnitLayout layout_;
-  Expr input_;
+  Expr input_;  ///< Where it lies once it is quantised.
   int depth_;
   int sums_, statistics_;
+  StagedGrids grids_;
+  ConsumerBarrier consumers_;
   std::optional<Ring> ring_;
   std::vector<RowRun> runs_;
 };
 
+std::optional<Offer> decline_dense(const Case& c, const Products& p) {
+  const DType type = p.matrices[0].type;
+  if ((type != DType::kF16 && type != DType::kBf16) || !has_mma_for(c, type))
+    return Offer::decline("it takes block weights, and the 16-bit ones of the target's tensor cores");
+  if (p.depth.number % 32 != 0) return Offer::decline("K is not a multiple of 32");
+  // Every block reads the whole input, and waits for each unit of it. With few rows that is most of its time.
+  constexpr int64_t kFewestRows = 24;
+  const int64_t rows = p.weight_bytes(c) / row_bytes(p.matrices[0], p.depth.number);
+  if (suits_few_tokens(c, p) && c.choose("mma.dense", rows < kFewestRows * c.target().typical_sms ? 0 : 1) == 0)
+    return Offer::decline("the matrix has so few rows that splitting K is faster");
+  return std::nullopt;
+}
+
+void build(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& plan) {
+  if (!is_block(p.matrices[0].type)) {
+    for (const Case& calls : c.by_alignment({})) MmaGemv(calls, p, t, plan, 0).build();
+    return;
+  }
+  Workspace& workspace = c.lowering().workspace;
+  const Workspace::Slot input = workspace.take(p.depth.number / t.unit * quantised_unit_bytes(t.unit));
+  quantise_units(c, p, t.unit, input.address);
+  MmaGemv(c, p, t, plan, input.address).build();
+  workspace.release(input);
+}
+
 Offer offer(const Case& c, const Step& step, bool ring) {
   const Products p(c, step);
-  if (!is_block(p.matrices[0].type)) return Offer::decline("it takes block weights");
+  const bool blocks = is_block(p.matrices[0].type);
+  if (p.grouped) return Offer::decline("it takes one matrix");
   if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
-  if (!p.matrices[0].fast)
-    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
+  if (std::optional<Offer> declined = blocks ? decline_rounded_input(c, p) : decline_dense(c, p)) return *declined;
   if (p.needs_statistics_first()) return Offer::decline("it cannot take the statistics that its input needs first");
-  Tiles t{.unit = power_of_two_in(p.depth.number, 256)};
+  const auto widest = static_cast<int>(std::bit_floor<unsigned>(blocks ? 256 : c.choose("mma.unit", 128)));
+  Tiles t{.unit = power_of_two_in(p.depth.number, widest)};
   t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.number / t.unit));
-  t.tiles = std::max(c.choose("mma.tiles", ring ? 16 : 8) / static_cast<int>(p.matrices.size()), 1);
+  // On a small SM, the sums leave room for the larger stages of dense weights.
+  const int usual_tiles = ring && (blocks || c.target().shared_kib_per_block > 128) ? 16 : 8;
+  t.tiles = std::max(c.choose("mma.tiles", usual_tiles) / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
     int pitch = 0;
@@ -330,14 +216,7 @@ Offer offer(const Case& c, const Step& step, bool ring) {
   }
   if (ring ? !plan : t.own_shared_bytes(p) > kPortableSharedBytes)
     return Offer::decline("it does not fit in shared memory");
-  return offer_streaming(c, p, ring, [p, t, plan](const Case& calls) {
-    const UnitLayout layout{t.unit};
-    Workspace& workspace = calls.lowering().workspace;
-    const Workspace::Slot input = workspace.take(p.depth.number / t.unit * layout.bytes());
-    quantise_input(calls, p, layout, input.address);
-    MmaGemv(calls, p, t, plan, input.address).build();
-    workspace.release(input);
-  });
+  return offer_streaming(c, p, ring, [p, t, plan](const Case& calls) { build(calls, p, t, plan); });
 }
 
 }  // namespace

@@ -4,15 +4,14 @@
 #include <bit>
 
 #include "compiler/kernel/math.h"
-#include "compiler/quant/block_reader.h"
+#include "compiler/quant/slice_product.h"
 #include "compiler/schedules/gemv/epilogue.h"
 #include "compiler/schedules/gemv/gemv.h"
 
 namespace kgen {
 namespace {
 
-constexpr int kGroup = 32;  // Activations that share a scale.
-constexpr int kPiece = 16;  // Activations in one 16-byte load.
+constexpr int kGroup = kActivationGroup;
 constexpr int kFewestLanes = 8;
 constexpr int kPartialBytes = 8 << 10;
 
@@ -69,11 +68,12 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   for (const Matrix& matrix : p.matrices) {
     // A block with few rows spreads them over all of its teams.
     const auto share = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(
-        ceil_div(c.bound(matrix.outputs * (p.grouped ? p.tokens : 1)), int64_t{kTypicalSms} * t.teams), 4)));
+        ceil_div(c.bound(matrix.outputs * (p.grouped ? p.tokens : 1)), int64_t{c.target().typical_sms} * t.teams), 4)));
     const int fit = std::min(stage_bytes / (row_bytes(matrix, depth) * t.teams), share);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
                                      std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
-                               : 2);
+                          : c.choose("gemv.rows", 2) >= 4 ? 4
+                                                          : 2);
   }
   return t;
 }
@@ -87,23 +87,27 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
+        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : c.choose("gemv.blocks", 2))),
         share_(k_, p, blocks_),
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
         depth_(static_cast<int>(p.depth.number)),
         partials_(k_.shared(kPartialBytes)),
-        statistics_(k_.shared(int64_t{kWarpSize} * 4)) {
+        statistics_(k_.shared(int64_t{kWarpSize} * 4)),
+        grids_(k_, p.weight_types()),
+        consumers_(k_, t.warps()) {
     if (t.blocks) {
       levels_ = k_.shared(depth_);
       scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
     }
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
+    k_.function().resident_blocks = k_.threads() > 512 ? 1
+                                    : ring             ? 2
+                                                       : std::min(c.choose("gemv.blocks", 2), 1024 / k_.threads());
   }
 
   static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
-    return kPartialBytes + kWarpSize * 4 + p.statistics_bytes() +
+    return kPartialBytes + kWarpSize * 4 + p.statistics_bytes() + StagedGrids::bytes(p.weight_types()) +
            (t.blocks ? p.depth.number + p.depth.number / kGroup * 4 + 16 : 0);
   }
 
@@ -155,10 +159,10 @@ class StreamGemv {
       const Value sum = across_lanes(k_, select(counts, statistic, 0), add);
       k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + statistics_, {sum}); });
     }
-    if (t_.blocks) sync_consumers(k_, t_.warps());
+    if (t_.blocks) consumers_.sync();
     for (size_t m = 0; m < p_.matrices.size(); m++)
       multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
-    sync_consumers(k_, t_.warps());
+    consumers_.sync();
     const Value factor = p_.scales() ? p_.row_factor(k_, input_row_, sum_of(statistics_, t_.warps())) : Value();
     epilogue_.finish([&](size_t m, const Value& row) {
       return p_.corrected(sum_of(partial(m, row, 0), t_.team_warps), factor, pick_);
@@ -225,47 +229,12 @@ class StreamGemv {
     };
   }
 
-  /// The activations under one group of weights.
-  struct Span {
-    int offset;
-    Values words;
-    Value scale;
-    Value total;  ///< Of the 8-bit values.
-  };
-
   RowProduct block_product(DType type) {
-    const BlockFormat& format = block_format(type);
-    // Groups of one piece are taken two apart, since those are the ones whose codes share bytes.
-    const bool spread = format.group == kPiece;
-    const Value start = spread ? slice() / 2 * (2 * t_.slice) + slice() % 2 * kPiece : slice() * t_.slice;
-    std::vector<Span> spans;
-    for (int offset = 0; offset < t_.slice * (spread ? 2 : 1); offset += kGroup) {
-      Span span{offset, load_words(k_, {Space::kShared, start + offset + levels_, kPiece}, format.group),
-                k_.load(Space::kShared, Type::kF32, (start + offset) / kGroup * 4 + scales_), Value::i32(0)};
-      for (const Value& word : span.words) span.total = k_.op("dp4a.s8", {0x01010101, word, span.total});
-      spans.push_back(span);
-    }
-    return [this, type, start, spread, spans](const Address& row) {
-      const BlockReader reader(k_, type, row, start, spread ? kPiece : t_.slice);
-      std::vector<BlockReader::Affine> affines;
-      if (!spread) affines = reader.affines(0, static_cast<int>(spans.size()));
-      Value sum = Value::f32(0);
-      for (size_t i = 0; i < spans.size(); i++)
-        sum = add_group(reader, spans[i], spread ? reader.affines(spans[i].offset)[0] : affines[i], sum);
-      return sum;
-    };
-  }
-
-  Value add_group(const BlockReader& reader, const Span& x, const BlockReader::Affine& affine, const Value& sum) {
-    const BlockFormat& format = reader.format();
-    Value dot = x.total * -format.zero();
-    for (int first = 0; first < format.group; first += kPiece) {
-      const Values levels = reader.levels(x.offset + first, kPiece);
-      for (int i = 0; i < kPiece / 4; i++)
-        dot = k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i], x.words[first / 4 + i], dot});
-    }
-    const Value scaled = fma(affine.scale, dot.to(Type::kF32) * x.scale, sum);
-    return format.has_minimum() ? fma(affine.minimum, -x.scale * x.total.to(Type::kF32), scaled) : scaled;
+    const SliceProduct product(k_, grids_.blocks(type), slice(), t_.slice, 1, [&](int, const Value& column, int count) {
+      return Quantised{.words = load_words(k_, {Space::kShared, column + levels_, kUnit}, count),
+                       .scale = k_.load(Space::kShared, Type::kF32, column / kGroup * 4 + scales_)};
+    });
+    return [product](const Address& row) { return product.multiply(row)[0]; };
   }
 
   void multiply(size_t m, const RowProduct& product) {
@@ -308,6 +277,8 @@ class StreamGemv {
   GemvEpilogue epilogue_;
   int depth_;
   int partials_, statistics_, levels_ = 0, scales_ = 0;
+  StagedGrids grids_;
+  ConsumerBarrier consumers_;
   std::optional<Ring> ring_;
 };
 
@@ -320,6 +291,8 @@ Offer offer(const Case& c, const Step& step, bool ring) {
     return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
   const std::optional<Tiles> tiles = choose_tiles(c, p, ring);
   if (!tiles) return Offer::decline("K is too long for one block, or not a multiple of a 16-byte vector");
+  if (!ring && StreamGemv::own_shared_bytes(p, *tiles) > kPortableSharedBytes)
+    return Offer::decline("its input does not fit in shared memory");
   std::optional<Ring::Plan> plan;
   if (ring) {
     int64_t stage = 0;

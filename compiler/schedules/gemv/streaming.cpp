@@ -1,11 +1,7 @@
 #include "compiler/schedules/gemv/streaming.h"
 
-#include "compiler/kernel/math.h"
-
 namespace kgen {
 namespace {
-
-constexpr int kCopyUnit = 16;
 
 /// The shared memory that a block may use.
 int ring_budget(const Case& c, const Products& p) {
@@ -28,23 +24,19 @@ std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ri
   if (p.depth.number == 0 || p.depth.number > kLongestRow)
     return Offer::decline(strf("K is not between 1 and {}", kLongestRow));
   if (ring && c.choose("ring", 1) == 0) return Offer::decline("ring=0 is pinned");
+  if (std::optional<Offer> declined = decline_gaps(c, p)) return declined;
+  if (!ring) return std::nullopt;
   for (const Matrix& m : p.matrices) {
-    const std::optional<Storage> storage = c.dense_storage(m.weight);
-    if (!storage)
-      return Offer::decline("the weights are computed, or have gaps",
-                            "pass the weights without `strided`, and take only whole rows of them");
-    if (!ring) continue;
-    if (!storage->is_const()) return Offer::decline("the weights are not const, so they cannot be fetched early");
-    if (c.vector(p.stack_size * m.outputs * Dim(row_bytes(m, p.depth.number)), kCopyUnit) != kCopyUnit)
+    if (!c.dense_storage(m.weight).value().is_const())
+      return Offer::decline("the weights are not const, so they cannot be fetched early");
+    if (c.vector(p.stack_size * m.outputs * Dim(row_bytes(m, p.depth.number)), kUnit) != kUnit)
       return Offer::decline("the weights may not end on 16 bytes");
   }
   return std::nullopt;
 }
 
 Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function<void(const Case&)> build) {
-  // Plain PTX also runs on later cards, which may have less shared memory.
-  const bool travels = ring && c.lowering().options.for_any_card && c.target().kind == Target::kPlain;
-  Expr fits = travels ? at_most(ring_budget(c, p), Expr::named(kSharedLimitName)) : 1;
+  Expr fits = ring ? c.has_room_for(ring_budget(c, p)) : 1;
   for (const Matrix& m : p.matrices)
     if (p.grouped && c.bound(p.tokens * m.outputs) > kMaxGridX)
       fits = both(fits, at_most(p.tokens * m.outputs, kMaxGridX));
@@ -107,37 +99,8 @@ Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm) {
 }
 
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes) {
-  const Value skew = covered(Value::u32(0), source).value;
-  ring.fill(offset, source.value - skew, select(bytes == 0, 0, (bytes + skew + (kCopyUnit - 1)) & -kCopyUnit));
-}
-
-Address covered(const Value& stage, const Address& source) {
-  return {Space::kShared, source.alignment >= kCopyUnit ? stage : stage + source.value.to(Type::kU32) % kCopyUnit,
-          source.alignment};
-}
-
-void sync_consumers(Frame& k, int warps) { k.run("barrier.group", {1, warps * kWarpSize}); }
-
-Quantised quantise(Frame& k, const Values& x, int lanes) {
-  constexpr double kTiny = 1e-30;  // Keeps the reciprocal finite.
-  Value top = Value::f32(kTiny);
-  Value poison = Value::f32(0);
-  for (const Value& element : x) {
-    top = max(top, k.op("abs", {element}));
-    poison = fma(element, 0, poison);
-  }
-  // As integers, so that a NaN wins.
-  const Value bits =
-      across_lanes(k, (top + poison).as(Type::kU32), [](const Value& a, const Value& b) { return max(a, b); }, lanes);
-  Quantised result{{}, bits.as(Type::kF32) * (1.0 / 127)};
-  const Value inverse = reciprocal(k, result.scale);
-  // Adding 1.5 × 2^23 rounds to an integer and leaves it in the low byte.
-  const auto pair = [&](size_t i) {
-    return k.op("permute",
-                {fma(x[i], inverse, 0x1.8p23).as(Type::kU32), fma(x[i + 1], inverse, 0x1.8p23).as(Type::kU32), 0x40});
-  };
-  for (size_t i = 0; i < x.size(); i += 4) result.words.push_back(k.op("permute", {pair(i), pair(i + 2), 0x5410}));
-  return result;
+  const Value skew = skew_of(source);
+  ring.fill(offset, source.value - skew, select(bytes == 0, 0, (bytes + skew + (kUnit - 1)) & -kUnit));
 }
 
 }  // namespace kgen

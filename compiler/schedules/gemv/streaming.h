@@ -5,6 +5,7 @@
 
 #include "compiler/schedules/product.h"
 #include "compiler/tiles/ring.h"
+#include "compiler/tiles/shared_tile.h"
 
 namespace kgen {
 
@@ -45,18 +46,18 @@ Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm);
 
 /// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);
-/// Where the bytes of `source` start in what `fill_covering` put at `stage`.
-Address covered(const Value& stage, const Address& source);
 
-/// Waits for the first `warps` warps of the block.
-void sync_consumers(Frame& k, int warps);
+/// A barrier of the first warps of a block.
+class ConsumerBarrier {
+ public:
+  ConsumerBarrier(Builder& k, int warps) : k_(k), number_(k.barrier_numbers(1)), threads_(warps * kWarpSize) {}
 
-/// Activations as 8-bit values, four to a word, with the scale of their group.
-struct Quantised {
-  Values words;
-  Value scale;
+  void sync() const { k_.run("barrier.group", {number_, threads_}); }
+
+ private:
+  Builder& k_;
+  int number_;
+  int threads_;
 };
-/// `lanes` neighbouring lanes share a scale. A NaN or an infinity makes it NaN.
-Quantised quantise(Frame& k, const Values& x, int lanes);
 
 }  // namespace kgen

@@ -66,7 +66,13 @@ void choice(Typing& t) {
   if (t.in(1).type == DType::kI1 && t.in(2).type == DType::kI1) t.node.type = DType::kI1;
 }
 
-void conversion(Typing& t) { t.result(static_cast<DType>(t.node.setting("type")), t.in(0).shape); }
+void conversion(Typing& t) {
+  const auto type = static_cast<DType>(t.node.setting("type"));
+  if (!info(type).writable)
+    Typing::reject(0, strf("kgen reads {}, but cannot quantise to it", name_of(type)),
+                   "cast to a type such as q4_k or q8_0, or quantise the tensor with llama-quantize");
+  t.result(type, t.in(0).shape);
+}
 
 NodeId expand_clamp(OpBuilder& b, const Node& node) {
   // The bounds take the result's type first, since two numbers alone would be combined as f32.

@@ -5,6 +5,7 @@ namespace kgen::test {
 namespace {
 
 const auto kEvery = [](DType) { return true; };
+const auto kWritable = [](DType t) { return info(t).writable; };
 const auto kScalarFloat = [](DType t) { return !is_block(t) && !is_integer(t); };
 
 TEST(Ops, ArithmeticOnEveryScalarType) {
@@ -28,15 +29,15 @@ TEST(Ops, Broadcasting) {
 }
 
 TEST(Ops, CastsFromAndToEveryType) {
-  Subject(for_types("kernel to_$(x: f32[M, 256]) -> (y: $[M, 256]) { y = cast(x * 50, $) }\n"
-                    "kernel from_$(x: $[M, 512]) -> (y: f32[M, 512], z: i32[M, 512], w: f64[M, 512]) { y = cast(x, "
+  Subject(for_types("kernel to_$(x: f32[M, 256]) -> (y: $[M, 256]) { y = cast(x * 50, $) }", types_where(kWritable)) +
+          for_types("kernel from_$(x: $[M, 512]) -> (y: f32[M, 512], z: i32[M, 512], w: f64[M, 512]) { y = cast(x, "
                     "f32)\n z = cast(x, i32)\n w = cast(x, f64) }",
                     types_where(kEvery)))
       .expect_all_match();
 }
 
 TEST(Ops, QuantisingGivesTheReferencesBlocks) {
-  for (const DType type : types_where(is_block)) {
+  for (const DType type : types_where([](DType t) { return is_block(t) && kWritable(t); })) {
     const Subject subject(for_types("kernel k(x: f32[64, 256]) -> (y: $[64, 256]) { y = cast(x, $) }", {type}), "",
                           {"sm_60", "sm_90a"});
     const CallData inputs = subject.seeded();
@@ -98,9 +99,9 @@ TEST(Ops, StoreIntoEveryTypeIsSeenByLaterOps) {
       for_types("kernel k_$(inout cache: $[N, 2, 256], rows: $[T, 2, 256], slots: i32[T]) -> (before: f32[N, 2, 256], "
                 "after: f32[N, 2, 256]) {"
                 " before = cast(cache, f32)\n store(cache, rows, slots)\n after = cast(cache, f32) }",
-                types_where(kEvery)) +
+                types_where(kWritable)) +
       for_types("kernel cast_$(inout cache: $[N, 256], rows: f32[T, 256], slots: i64[T]) { store(cache, rows, slots) }",
-                float_types()))
+                types_where([](DType t) { return !is_integer(t) && kWritable(t); })))
       .expect_all_match({{{"N", 7}, {"T", 3}}});
 }
 

@@ -28,7 +28,7 @@ TEST(SmallFloats, EveryPatternSurvivesARoundTrip) {
 TEST(Blocks, QuantisingErrsNoMoreThanItsBitsImply) {
   const HostTensor values = random_tensor(DType::kF32, {64, 256}, 1, 3);
   for (const TypeInfo& type : all_types()) {
-    if (!is_block(type.type)) continue;
+    if (!is_block(type.type) || !type.writable) continue;
     const int bits = type.bytes * 8 / type.block - (type.type == DType::kQ4_1 || type.type == DType::kQ5_1 ? 1 : 0);
     EXPECT_LT(compare("", encode(type.type, values.shape, decode(values)), values, 0).error, 4 * std::pow(4, -bits))
         << type.name;

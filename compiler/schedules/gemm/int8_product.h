@@ -1,0 +1,29 @@
+// The heart of the int8 GEMM: a warp multiplies two runs of 16 rows of block weights with a chunk of its tokens.
+//
+// Levels go to the tensor cores as they are, and each group's sums are then scaled. No conversion is needed for that,
+// since a sum that starts from the bits of 1.5 × 2^23 is that float plus the sum. Minimums take one f16 product.
+#pragma once
+
+#include "compiler/quant/block_reader.h"
+#include "compiler/tiles/warp_products.h"
+
+namespace kgen {
+
+struct WeightRows {
+  Blocks blocks;
+  std::array<Address, 2> halves;  ///< A lane's two rows in shared memory, each from the start of a block.
+};
+
+/// A warp's tokens in shared memory, as QuantisedInput lays them out.
+struct TokenChunk {
+  Value records;
+  Value totals;
+  int offset;   ///< Of its first column, from where the rows of weights start.
+  Value valid;  ///< Weights from this column on are another row's. It is a constant if there are none.
+};
+
+/// sums[i] += rows[i] × tokens
+void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
+               std::vector<RegisterTile>& sums);
+
+}  // namespace kgen

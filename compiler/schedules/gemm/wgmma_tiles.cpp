@@ -1,0 +1,209 @@
+#include "compiler/schedules/gemm/wgmma_tiles.h"
+
+#include <bit>
+#include <cmath>
+
+#include "compiler/schedules/gemm/gemm.h"
+
+namespace kgen {
+namespace {
+
+constexpr int kWidest = 256;
+
+struct WgmmaVariant {
+  Case calls;
+  WgmmaTiles tiles;
+};
+
+int matrix_count(const Products& p) { return static_cast<int>(p.matrices.size()); }
+
+/// For one of the three usual tiles, which the matrices share.
+int columns_in(int width, const Products& p) {
+  return std::max(width / static_cast<int>(std::bit_ceil(p.matrices.size())), kSlab);
+}
+
+/// Clusters start later, which a launch of a few waves feels more than the traffic that they save.
+int cluster_for(const Case& c, const Products& p, int64_t results) {
+  constexpr int64_t kManyResults = int64_t{1} << 24;
+  // Neighbouring tiles of a grouped product may not share their weights.
+  return p.grouped ? 1 : c.choose("gemm.cluster", results >= kManyResults ? 2 : 1);
+}
+
+/// Three sizes, of which each call takes the one with the least time over its waves, and one that splits K.
+std::vector<WgmmaVariant> by_waves(const Case& c, const Products& p, const Operands& operands) {
+  const Dim& outputs = p.matrices[0].outputs;
+  const auto tiles = [&](int tokens, int width, int64_t results = 0) {
+    return WgmmaTiles{.tokens = tokens,
+                      .columns = columns_in(width, p),
+                      .matrices = matrix_count(p),
+                      .cluster = cluster_for(c, p, results)};
+  };
+  const auto count = [&](const WgmmaTiles& t) {
+    return operands.order().tiles(t.tokens * t.cluster) * ceil_div(Expr(outputs), t.columns) * t.cluster;
+  };
+  // Summing fp8 by stages takes half of the registers. Sorted tokens have no tiles of four slabs.
+  const int fp8_tokens = p.matrices.size() > 2 || operands.order().is_sorted() ? 128 : 256;
+  const int64_t results = c.bound(p.tokens * outputs);
+  const std::array sizes = {
+      tiles(64, 128), tiles(128, 128),
+      operands.type() == DType::kF8e4m3 ? tiles(fp8_tokens, 128, results) : tiles(128, kWidest, results)};
+
+  WgmmaTiles split = sizes[0];
+  split.cluster = 1;
+  split.splits = true;
+  Expr few = either(at_most(p.tokens, kSlab), at_most(count(split), c.target().typical_sms / 2));
+  if (c.choose("gemm.tile", -1) >= 0) few = 0;
+  if (c.choose("gemm.splits", 0) > 1) few = 1;
+  if (p.grouped) few = 0;
+
+  const std::vector<Case> cases =
+      by_tile(c.where(negation(few)), {{count(sizes[0]), 35}, {count(sizes[1]), 58}, {count(sizes[2]), 100}});
+  std::vector<WgmmaVariant> variants = {{.calls = c.where(few), .tiles = split}};
+  for (size_t i = 0; i < sizes.size(); i++) variants.push_back({.calls = cases[i], .tiles = sizes[i]});
+  return variants;
+}
+
+/// Every shape that fits the registers. Weights that run along N arrive in whole panels, and only as columns.
+std::vector<WgmmaTiles> all_shapes(const Products& p, bool transposed) {
+  const int matrices = matrix_count(p);
+  std::vector<WgmmaTiles> shapes;
+  for (const int tokens : {64, 128})
+    for (int columns = 32; columns * matrices <= kWidest; columns += 16)
+      if (columns * matrices % 32 == 0 && (!transposed || columns % kSlab == 0))
+        shapes.push_back({.tokens = tokens, .columns = columns, .matrices = matrices});
+  for (int tokens = 16; tokens <= kWidest && !transposed; tokens += 16) {
+    for (const int columns : {64, 128, 256}) {
+      const WgmmaTiles t{.tokens = tokens, .columns = columns, .matrices = matrices, .swapped = true};
+      if (t.slabs() / t.warpgroups() <= 2 && t.slabs() / t.warpgroups() * tokens <= kWidest) shapes.push_back(t);
+    }
+  }
+  return shapes;
+}
+
+/// Those that agree with the pinned knobs, or all if none does.
+std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transposed) {
+  std::vector<WgmmaTiles> all;
+  for (WgmmaTiles t : all_shapes(p, transposed)) {
+    for (const bool splits : {false, true}) {
+      t.splits = splits;
+      all.push_back(t);
+    }
+  }
+  const auto narrow = [&](int pinned, int WgmmaTiles::* field) {
+    if (std::ranges::count(all, pinned, field) > 0)
+      std::erase_if(all, [&](const WgmmaTiles& t) { return t.*field != pinned; });
+  };
+  const int swapped = transposed ? -1 : c.choose("gemm.swap", -1);
+  const int parts = c.choose("gemm.splits", 0);
+  const int splits = parts > 0 ? std::min(parts - 1, 1) : c.choose("gemm.tail", -1);
+  std::erase_if(all, [&](const WgmmaTiles& t) {
+    return (swapped >= 0 && t.swapped != (swapped == 1)) || (splits >= 0 && t.splits != (splits == 1));
+  });
+  narrow(c.choose("gemm.tokens", 0), &WgmmaTiles::tokens);
+  narrow(c.choose("gemm.outputs", 0), &WgmmaTiles::columns);
+  return all;
+}
+
+/// The calls with up to `most` tokens, and more than the range before has.
+struct TokenRange {
+  int64_t most;
+  std::vector<double> times;  ///< For each candidate.
+};
+
+/// Ranges end where tiles do. The last stands for all larger counts too.
+std::vector<TokenRange> token_ranges(const Case& c, const Products& p, const std::vector<WgmmaTiles>& shapes) {
+  constexpr int64_t kLastRange = 8192;
+  const int64_t highest = p.tokens.is_fixed() ? p.tokens.number : std::min(c.bound(p.tokens), kLastRange);
+  std::vector<TokenRange> ranges;
+  for (int64_t most = 0; most < highest;) {
+    most += most < 256 ? 16 : most < 1024 ? 32 : 128;
+    most = p.tokens.is_fixed() ? highest : std::min(most, highest);
+    const GemmSize size{.tokens = most, .outputs = p.matrices[0].outputs.number, .depth = p.depth.number};
+    TokenRange& range = ranges.emplace_back(TokenRange{.most = most});
+    for (const WgmmaTiles& t : shapes) range.times.push_back(estimate_microseconds(t, size));
+  }
+  return ranges;
+}
+
+size_t fastest(const TokenRange& range, const std::vector<size_t>& chosen) {
+  return std::ranges::min(chosen, {}, [&](size_t i) { return range.times[i]; });
+}
+
+/// Each variant costs time to compile, so they are added one by one, for as long as some range is much slower than it
+/// could be.
+std::vector<size_t> choose_few(const std::vector<TokenRange>& ranges) {
+  constexpr size_t kMostVariants = 8;
+  constexpr double kGoodEnough = 1.07;
+  const auto slowdown = [](const TokenRange& range, const std::vector<size_t>& chosen) {
+    return range.times[fastest(range, chosen)] / std::ranges::min(range.times);
+  };
+  std::vector<size_t> chosen;
+  for (double worst = HUGE_VAL; worst > kGoodEnough && chosen.size() < kMostVariants;) {
+    // A high power makes the worst ranges count the most.
+    std::vector<double> losses(ranges[0].times.size());
+    chosen.emplace_back();
+    for (size_t i = 0; i < losses.size(); i++) {
+      chosen.back() = i;
+      for (const TokenRange& range : ranges) losses[i] += std::pow(slowdown(range, chosen) - 1, 2);
+    }
+    chosen.back() = std::ranges::min_element(losses) - losses.begin();
+    worst = 1;
+    for (const TokenRange& range : ranges) worst = std::max(worst, slowdown(range, chosen));
+  }
+  return chosen;
+}
+
+/// With N and K fixed, the model's choice is worked out here for every count of tokens, and the plan only looks it up.
+std::vector<WgmmaVariant> by_cost(const Case& c, const Products& p, const Operands& operands) {
+  const std::vector<WgmmaTiles> shapes = candidates(c, p, operands.weights(p.matrices[0]).transposed);
+  const std::vector<TokenRange> ranges = token_ranges(c, p, shapes);
+  const std::vector<size_t> chosen = choose_few(ranges);
+  std::vector<WgmmaVariant> variants;
+  for (const size_t shape : chosen) {
+    Expr serves = 0;
+    int64_t fewest = kUnbounded;
+    const auto is_own = [&](size_t r) { return r < ranges.size() && fastest(ranges[r], chosen) == shape; };
+    for (size_t first = 0; first < ranges.size(); first++) {
+      if (!is_own(first)) continue;
+      const Expr above = first == 0 ? 1 : at_most(ranges[first - 1].most + 1, p.tokens);
+      fewest = std::min(fewest, ranges[first].most);
+      while (is_own(first + 1)) first++;
+      serves = either(serves, both(above, first + 1 == ranges.size() ? 1 : at_most(p.tokens, ranges[first].most)));
+    }
+    WgmmaTiles t = shapes[shape];
+    if (!t.swapped && !t.splits && t.width() >= 128)
+      t.cluster = cluster_for(c, p, saturating_product(fewest, p.matrices[0].outputs.number));
+    variants.push_back({.calls = c.where(serves), .tiles = t});
+  }
+  return variants;
+}
+
+void build(const Case& c, const Products& p, const Operands& operands) {
+  const bool modelled = p.depth.is_fixed() && p.matrices[0].outputs.is_fixed() && !p.grouped &&
+                        p.matrices.size() <= 2 && info(operands.type()).bytes == 2 && c.choose("gemm.tile", -1) < 0;
+  for (const WgmmaVariant& variant : modelled ? by_cost(c, p, operands) : by_waves(c, p, operands))
+    for (const Case& calls : variant.calls.by_alignment({p.matrices[0].outputs}))
+      if (calls.possible()) build_wgmma_gemm(calls, p, operands, variant.tiles);
+}
+
+/// Where wide experts meet few tokens each, the weights' arrival sets the pace, and tile copies keep more in flight.
+bool prefers_sorted_copy(const Case& c, const Products& p) {
+  constexpr int64_t kWide = 2048;
+  constexpr int64_t kFewTokens = 192;
+  return c.bound(p.matrices[0].outputs) > kWide && c.bound(p.tokens) / kFewTokens < c.bound(p.stack_size);
+}
+
+}  // namespace
+
+Offer gemm_wgmma(const Case& c, const Step& step) {
+  const Products p(c, step);
+  if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
+  if (p.linear && is_block(p.matrices[0].type)) return Offer::decline("it takes dense weights");
+  if (c.bound(p.run) <= kGemvTokens && !suits_few_tokens(c, p))
+    return Offer::decline("with up to eight tokens it takes only large 16-bit matrices of a fixed size");
+  const bool gathers = p.experts != kAbsent && c.choose("gemm.gather", prefers_sorted_copy(c, p) ? 0 : 1) == 1;
+  return decline_tensor_cores(c, p).value_or(
+      offer_tensor_cores(p, build, gathers ? Operands::Rows::kMayGather : Operands::Rows::kMustFollow));
+}
+
+}  // namespace kgen
