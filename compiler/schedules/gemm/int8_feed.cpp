@@ -70,17 +70,15 @@ void Int8Feed::fetch_weights(Stager& stager, const Value& step, const Value& wan
       const Value place = k_.thread() / kLanesOfARow + first;
       const Address from = source(slab, place, step);
       const Value skew = skew_of(from);
-      const Value to = weight_buffer(step) + place * slab.pitch() + slab.offset;
-      for (int unit = 0; unit < slab.units; unit += kLanesOfARow) {
-        const Value byte = (k_.thread() % kLanesOfARow + unit) * kUnit;
-        const bool is_needed = whole_steps && (unit + kLanesOfARow - 1) * kUnit < slab.step_bytes;
-        const Value inside = is_needed ? Value(true) : byte < bytes + skew;
-        if (whole_steps) {
-          stager.copy(to + byte, from.plus(byte.to(Type::kU64) - skew, kUnit), wanted & inside);
-        } else {
-          stager.copy(to + byte, from.plus(select(inside, byte, 0).to(Type::kU64) - skew, kUnit),
-                      wanted & (byte < slab.units * kUnit), inside);
-        }
+      const Value own = k_.thread() % kLanesOfARow * kUnit;
+      const Value to = weight_buffer(step) + place * slab.pitch() + own + slab.offset;
+      const Address start = from.plus(own.to(Type::kU64) - skew, kUnit);
+      for (int byte = 0; byte < slab.units * kUnit; byte += kLanesOfARow * kUnit) {
+        const bool is_needed = whole_steps && byte + (kLanesOfARow - 1) * kUnit < slab.step_bytes;
+        const Value inside = is_needed ? Value(true) : own + byte < bytes + skew;
+        // Past the end of K the weights are still read, so there they must be zeros.
+        const Value active = whole_steps ? inside : own + byte < slab.units * kUnit;
+        stager.copy(to + byte, start.plus(byte), wanted & active, whole_steps ? Value(true) : inside);
       }
     }
   }
@@ -90,10 +88,11 @@ void Int8Feed::fetch_weights(Stager& stager, const Value& step, const Value& wan
 void Int8Feed::fetch_run(Stager& stager, const Value& to, const Address& from, int pitch, const Value& wanted) const {
   const int bytes = layout_.tiles.tokens * pitch;
   const Value live = min(tokens_.end - tokens_.first, layout_.tiles.tokens) * pitch;
+  const Value own = k_.thread() * kUnit;
+  const Address start = from.plus(own, kUnit);
   for (int first = 0; first < bytes; first += k_.threads() * kUnit) {
-    const Value byte = k_.thread() * kUnit + first;
-    const Value own = first + k_.threads() * kUnit <= bytes ? Value(true) : byte < bytes;
-    stager.copy(to + byte, from.plus(select(byte < live, byte, 0), kUnit), wanted & own, byte < live);
+    const Value active = first + k_.threads() * kUnit <= bytes ? Value(true) : own < bytes - first;
+    stager.copy(to + own + first, start.plus(first), wanted & active, (live - own).as(Type::kI32) > first);
   }
 }
 
