@@ -24,6 +24,7 @@ class Tile(NamedTuple):
     tokens: int
     outputs: int
     tail: int
+    cluster: int
 
     def suits(self, m: int) -> bool:
         """Leaves out the tiles that could not win."""
@@ -32,13 +33,16 @@ class Tile(NamedTuple):
 
 
 TILES = [
-    Tile(*shape, tail)
+    Tile(*shape, tail, cluster)
     for shape in (
-        *itertools.product([0], (64, 128), (32, 64, 96, 128, 160, 192, 256)),
+        *itertools.product([0], (64, 128), (48, 64, 96, 128, 144, 192, 256)),
         *itertools.product([1], (16, 48, 112, 160, 208), (64, 128)),
         *itertools.product([1], (16, 48, 112), [256]),
+        *itertools.product([0], [192], (96, 144, 192)),
+        *itertools.product([1], (112, 176), [192]),
     )
     for tail in (0, 1)
+    for cluster in (1, 2)
 ]
 
 

@@ -3,7 +3,6 @@
 namespace kgen {
 
 RowLayout RowLayout::for_team(int width, int team, int64_t columns, int most_held) {
-  constexpr int kMostVectors = 8;
   const int64_t vectors = std::max<int64_t>(ceil_div(columns, int64_t{team} * width), 1);
   const bool fits = vectors <= kMostVectors && vectors * width <= most_held;
   return {.width = width, .team = team, .vectors = fits ? static_cast<int>(vectors) : 0};

@@ -7,6 +7,8 @@
 namespace kgen {
 
 struct RowLayout {
+  static constexpr int kMostVectors = 8;
+
   int width;    ///< Elements of a vector.
   int team;     ///< Threads of a row.
   int vectors;  ///< That a thread holds; 0 if the row is read again for each pass.

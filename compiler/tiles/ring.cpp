@@ -5,14 +5,14 @@
 namespace kgen {
 
 int Ring::most_stages(Builder& k, int limit, int stage_bytes) {
-  const int64_t start = round_up(k.function().entry.shared_bytes, 1024);
+  const int64_t start = round_up(k.function().entry.shared_bytes, alignment_for(stage_bytes));
   return std::min(static_cast<int>(limit - start - kOverheadBytes) / stage_bytes, kMostStages);
 }
 
 Ring::Ring(Builder& k, const Plan& plan)
     : k_(k),
       plan_(plan),
-      data_(k.shared(int64_t{plan.stages} * plan.stage_bytes, plan.stage_bytes % 1024 == 0 ? 1024 : 128)),
+      data_(k.shared(int64_t{plan.stages} * plan.stage_bytes, alignment_for(plan.stage_bytes))),
       barriers_(k.shared(int64_t{plan.stages} * 16)),
       next_(start()),
       oldest_(start()),

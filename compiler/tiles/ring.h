@@ -19,11 +19,16 @@ class Ring {
   static constexpr int kMostStages = 16;
   static constexpr int kOverheadBytes = kMostStages * 16 + 128;
 
+  /// Stages that may be swizzled tiles start on 1 KiB.
+  static int alignment_for(int stage_bytes) { return stage_bytes % 1024 == 0 ? 1024 : 128; }
   /// How many stages fit beside the shared memory that the function has reserved so far.
   static int most_stages(Builder& k, int limit, int stage_bytes);
 
   /// The whole block must construct it: it ends with a barrier.
   Ring(Builder& k, const Plan& plan);
+
+  /// Of all stages, which is free for other uses once every consumer is done with the last.
+  int memory() const { return data_; }
 
   struct Stage {
     Value data;

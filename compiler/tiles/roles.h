@@ -1,7 +1,7 @@
 // Warps with different jobs in one block, and the barriers among them.
 #pragma once
 
-#include "ir/thread/builder.h"
+#include "compiler/tiles/register_tile.h"
 
 namespace kgen {
 
@@ -21,6 +21,25 @@ struct Roles {
   using Role = std::function<void(const Value& warp)>;
   void run(Builder& k, const Role& produce, const Role& consume) const;
 };
+
+/// A barrier of the first warps of a block.
+class ConsumerBarrier {
+ public:
+  ConsumerBarrier(Builder& k, int warps) : k_(k), number_(k.barrier_numbers(1)), threads_(warps * kWarpSize) {}
+
+  int threads() const { return threads_; }
+  void sync() const { k_.run("barrier.group", {number_, threads_}); }
+
+ private:
+  Builder& k_;
+  int number_;
+  int threads_;
+};
+
+/// The consumers are two teams, which have summed the same tiles over different parts of K. Each gets the totals of its
+/// own half of the columns. They pass through the shared memory at `scratch`, once all are done with that.
+std::vector<RegisterTile> add_teams(Builder& k, const Value& team, const ConsumerBarrier& barrier, int scratch,
+                                    const std::vector<const RegisterTile*>& sums);
 
 /// One barrier for each of the first `warpgroups` warpgroups.
 class WarpgroupBarriers {

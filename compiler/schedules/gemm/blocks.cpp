@@ -16,9 +16,8 @@ namespace {
 
 constexpr int kDepth = 256;
 constexpr int kPanelDepth = kPanel / 2;
-/// Of activations in one stage. The codes of that many columns share bytes in some formats.
-constexpr int kPanels = 2;
-constexpr int kChunk = kPanels * kPanelDepth;
+/// Columns that are decoded at once. Their codes share bytes in some formats.
+constexpr int kChunk = 128;
 
 constexpr int64_t kTinyWeights = 10'000'000;
 
@@ -52,9 +51,12 @@ std::vector<Boxes> boxes_of(const Case& c, const Products& p) {
 struct Tiles {
   const TokenOrder* order;
   int tokens;
-  int slabs;  ///< Of a warpgroup; a group of two matrices has one of each.
-  int warpgroups = 2;
+  int slabs;           ///< Of a warpgroup; a group of two matrices has one of each.
+  int warpgroups = 2;  ///< Of a team.
+  /// With few tokens, decoding waits on its own latencies. A second team then takes the second chunk of every step.
+  int teams = 1;
 
+  int consumers() const { return warpgroups * teams; }
   int slab_rows() const { return 64 * warpgroups; }
   int slabs_of(const Group& group) const { return group.anchors.size() == 1 ? slabs : 1; }
   /// In a plain product, only the tiles of 128 tokens serve more tokens than they hold.
@@ -72,14 +74,15 @@ struct Tiles {
 class BlockGemm {
  public:
   BlockGemm(const Case& c, const Products& p, const Operands& operands, const Tiles& t)
-      : k_(c, "gemm_blocks", t.warpgroups * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
+      : k_(c, "gemm_blocks", t.consumers() * kWarpgroup + (is_large(p, t) ? kWarpgroup : 2 * kWarpSize)),
         p_(p),
         operands_(operands),
         t_(t),
         results_(c, p, operands.order(), operands.factors()),
         steps_(ceil_div(Expr(p.depth), kDepth)),
         boxes_(boxes_of(c, p)),
-        grids_(k_, p.weight_types()) {}
+        grids_(k_, p.weight_types()),
+        barrier_(k_, t.consumers() * kGroupWarps) {}
 
   void build() {
     if (t_.slabs == 1)
@@ -91,7 +94,7 @@ class BlockGemm {
     make_rings();
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    Roles{.consumers = t_.warpgroups, .consumer_registers = is_large(p_, t_) ? 480 / t_.warpgroups : 0}.run(
+    Roles{.consumers = t_.consumers(), .consumer_registers = is_large(p_, t_) ? 480 / t_.warpgroups : 0}.run(
         k_,
         [&](const Value& warp) {
           const auto is_const = [&](const Matrix& m) { return k_.facts().dense_storage(m.weight).value().is_const(); };
@@ -103,7 +106,7 @@ class BlockGemm {
         },
         [&](const Value& warp) {
           k_.await_previous();
-          with_work([&](const Work& work) { consume(warp, work); });
+          with_work([&](const Work& work) { t_.teams == 1 ? consume(warp, work) : consume_in_teams(warp, work); });
         });
     k_.launch(t_.count(p_) * results_.splits());
     results_.reduce();
@@ -124,8 +127,11 @@ class BlockGemm {
   };
 
   /// Needs the producers' registers.
-  static bool is_large(const Products& p, const Tiles& t) { return t.tokens * std::ssize(p.matrices) > 64; }
-  TileLayout input_layout() const { return {.rows = t_.tokens, .row_bytes = kPanels * kPanel}; }
+  static bool is_large(const Products& p, const Tiles& t) {
+    return t.teams == 1 && t.tokens * std::ssize(p.matrices) > 64;
+  }
+  int input_depth() const { return kChunk * t_.teams; }
+  TileLayout input_layout() const { return {.rows = t_.tokens, .row_bytes = input_depth() * 2}; }
   Expr row_bytes(size_t m) const { return bytes_of(p_.matrices[m].type, {p_.depth}); }
 
   void make_maps() {
@@ -163,16 +169,17 @@ class BlockGemm {
     // With few tokens the launch is short, and a shallow ring leaves the memory to the loads that it waits for.
     const int64_t total = p_.weight_bytes(c);
     const int usual = t_.tokens > 64 ? 8 : total > kLargeWeights ? 4 : total > kTinyWeights || t_.tokens > 32 ? 3 : 2;
-    const int stages = std::clamp(bytes / (weights + input * kDepth / kChunk), 2, c.choose("gemm.stages", usual));
+    const int stages =
+        std::clamp(bytes / (weights + input * kDepth / input_depth()), 2, c.choose("gemm.stages", usual));
     const int in_flight = c.choose("ring.in_flight", t_.tokens > 64 || total > kLargeWeights ? stages
                                                      : total > kTinyWeights                  ? 2
                                                                                              : 1);
-    const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / kChunk);
-    const int warps = t_.warpgroups * kGroupWarps;
+    const int input_stages = std::min((bytes - stages * weights) / input, stages * kDepth / input_depth());
+    const int warps = t_.consumers() * kGroupWarps;
     input_.emplace(k_, Ring::Plan{.stages = input_stages, .stage_bytes = input, .consumer_warps = warps});
     weights_.emplace(
         k_, Ring::Plan{.stages = stages, .stage_bytes = weights, .in_flight = in_flight, .consumer_warps = warps});
-    k_.function().resident_blocks = bytes < c.shared_limit() / 2 && t_.tokens <= 64 && !is_large(p_, t_) ? 2 : 1;
+    k_.function().resident_blocks = 1;
   }
 
   /// Each group has its own run of blocks. Neighbouring blocks share their weights.
@@ -224,12 +231,12 @@ class BlockGemm {
 
   void fetch_input(const Work& work) {
     const Value row = operands_.order().packed_row(k_, work.tokens.first);
-    k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, kChunk, [&](const Value& column) {
+    k_.sure_loop(work.first_step * kDepth, work.end_step * kDepth, input_depth(), [&](const Value& column) {
       const Ring::Stage stage = input_->claim();
       k_.when(k_.lane() == 0, [&] {
         const SharedTile tile{.address = stage.data, .layout = input_layout()};
         std::vector<TileCopy> copies;
-        for (int i = 0; i < kPanels; i++)
+        for (int i = 0; i < tile.layout.panels(); i++)
           copies.push_back({.source = input_source_, .at = {column + i * kPanelDepth, row}, .to = tile.panel(i)});
         input_->load(stage, copies);
       });
@@ -281,18 +288,54 @@ class BlockGemm {
       }
     });
     queue.await_all_but(0);
-    write(warp, work, sums);
+    write(warp, work, work.tokens.first, finished(sums));
   }
 
-  void write(const Value& warp, const Work& work, std::vector<Accumulator>& sums) {
+  static std::vector<const RegisterTile*> finished(std::vector<Accumulator>& sums) {
     std::vector<const RegisterTile*> done;
     for (Accumulator& slab : sums) done.push_back(&slab.wait());
+    return done;
+  }
+
+  /// While one team decodes, the tensor cores work for the other.
+  void consume_in_teams(const Value& warp, const Work& work) {
+    const Value team = warp / (t_.warpgroups * kGroupWarps);
+    const Value own_warp = warp % (t_.warpgroups * kGroupWarps);
+    TensorQueue queue(k_);
+    std::vector<Accumulator> sums;
+    for (size_t s = 0; s < work.slabs.size(); s++) sums.emplace_back(queue, operands_.type(), t_.tokens);
+    const auto multiply = [&](int chunk) {
+      k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
+        const Value stage = weights_->acquire();
+        SharedTile input{.layout = input_layout()};
+        for (size_t s = 0; s < sums.size(); s++) {
+          const Fragments a{pinned(k_, decoder(own_warp, work.slabs[s], stage, step).fragments(chunk, kChunk))};
+          if (s == 0) input.address = input_->acquire();
+          sums[s].add(a, {.address = input.panel(chunk / kPanelDepth), .layout = input.layout});
+          if (s + 1 == sums.size()) {
+            weights_->fence_loads();
+            weights_->release();
+          }
+          queue.await_all_but(0);
+        }
+        input_->release();
+      });
+    };
+    k_.when(team == 0, [&] { multiply(0); }, [&] { multiply(kChunk); });
+    const std::vector<RegisterTile> halves = add_teams(k_, team, barrier_, input_->memory(), finished(sums));
+    std::vector<const RegisterTile*> done;
+    for (const RegisterTile& half : halves) done.push_back(&half);
+    write(own_warp, work, work.tokens.first + team * (t_.tokens / 2), done);
+  }
+
+  void write(const Value& warp, const Work& work, const Value& first_token,
+             const std::vector<const RegisterTile*>& done) {
     const size_t each = work.rows / t_.slab_rows();
     std::vector<Piece> pieces;
     // Token by token, so that what the epilogue knows of a token is not kept in registers for a later slab.
     for (const Cell cell : done[0]->cells()) {
       for (size_t s = 0; s < each && cell.half == 0; s++) {
-        Piece piece{.at = {work.tokens.first + quarter(k_) * 2 + cell.column, work.row + own_row(warp, work.slabs[s])}};
+        Piece piece{.at = {first_token + quarter(k_) * 2 + cell.column, work.row + own_row(warp, work.slabs[s])}};
         for (size_t m = s; m < done.size(); m += each)
           piece.sums.push_back({(*done[m])[cell], (*done[m])[{.half = 1, .column = cell.column}]});
         pieces.push_back(piece);
@@ -309,6 +352,7 @@ class BlockGemm {
   Expr steps_;
   std::vector<Boxes> boxes_;
   StagedGrids grids_;
+  ConsumerBarrier barrier_;
   TileSource input_source_;
   std::vector<TileSource> weight_sources_;
   std::optional<Ring> input_, weights_;
@@ -323,7 +367,11 @@ void build(const Case& c, const Products& p) {
     if (variant.possible()) BlockGemm(variant, p, operands, t).build();
   };
   const auto tiles = [&](int tokens, int slabs = 1, int warpgroups = 2) {
-    return Tiles{.order = &operands.order(), .tokens = tokens, .slabs = slabs, .warpgroups = warpgroups};
+    return Tiles{.order = &operands.order(),
+                 .tokens = tokens,
+                 .slabs = slabs,
+                 .warpgroups = warpgroups,
+                 .teams = tokens <= (has_single_products(p) ? 64 : 32) ? c.choose("gemm.teams", 2) : 1};
   };
   const auto [few, some, many] = by_token_count(c, p);
   build_with(few, tiles(c.bound(p.run) <= 16 && p.experts == kAbsent ? 16 : 32));

@@ -63,7 +63,7 @@ class Int8Gemm {
     results_.allow_splits({.tiles = tiles,
                            .tile_size = 2 * Int8Tiles::kSlabRows * t_.tokens,
                            .most = Expr(p_.depth) / kLargestStep / 2,
-                           .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", t_.token_warps == 1 ? 3 : 1)});
+                           .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", t_.token_warps == 1 ? 2 : 1)});
     k_.function().resident_blocks = resident;
     k_.await_previous();
     Expr before = 0;
@@ -97,25 +97,31 @@ class Int8Gemm {
     const bool doubled = t_.buffers == 2;
     std::vector<RegisterTile> sums;
     for (size_t s = 0; s < layout.slabs.size(); s++) sums.emplace_back(k_, t_.tokens / t_.token_warps);
-    Stager stager(k_, doubled);
+    const bool asynchronous = k_.facts().has(Feature::kAsyncCopy);
+    Stager stager(k_, asynchronous);
+    const auto fetch_next = [&](const Value& step, int chunk) {
+      const int next = chunk + layout.input_chunks;
+      feed.fetch_input(stager, step * chunks + next, next < chunks ? Value(true) : step + 1 < end);
+      stager.commit();
+      if (doubled ? chunk > 0 : next < chunks) return;
+      feed.fetch_weights(stager, step + 1, step + 1 < end);
+      stager.commit();
+    };
     feed.fetch_input(stager, first * chunks, true);
     feed.fetch_weights(stager, first, true);
     stager.commit();
     stager.land();
     k_.sure_loop(first, end, 1, [&](const Value& step) {
       for (int chunk = 0; chunk < chunks; chunk += layout.input_chunks) {
-        const int next = chunk + layout.input_chunks;
-        // The next step's weights may stay on their way until that step.
-        stager.await_all_but(chunk == 0 ? 0 : 1);
+        // With two buffers, the next step's weights may stay on their way until that step.
+        stager.await_all_but(doubled && chunk > 0 ? 1 : 0);
         k_.run("barrier");
-        feed.fetch_input(stager, step * chunks + next, next < chunks ? Value(true) : step + 1 < end);
-        stager.commit();
-        if (doubled ? chunk == 0 : next == chunks) {
-          feed.fetch_weights(stager, step + 1, step + 1 < end);
-          stager.commit();
-        }
-        for (int i = chunk; i < next; i++) add_chunk(k_, feed.weights(grids_, step), feed.tokens(step, i), sums);
+        const bool overlaps = doubled || !asynchronous;
+        if (overlaps) fetch_next(step, chunk);
+        for (int i = chunk; i < chunk + layout.input_chunks; i++)
+          add_chunk(k_, feed.weights(grids_, step), feed.tokens(step, i), sums);
         if (!doubled) k_.run("barrier");
+        if (!overlaps) fetch_next(step, chunk);
         stager.land();
       }
     });
@@ -154,7 +160,12 @@ std::optional<Int8Tiles> fitting_tiles(const Case& c, const Products& p, int tok
   for (; tokens >= 32; tokens /= 2) {
     for (int buffers = c.has(Feature::kAsyncCopy) ? std::min(c.choose("gemm.buffers", 2), 2) : 1; buffers > 0;
          buffers--) {
-      const Int8Tiles t{.tokens = tokens, .token_warps = std::max(tokens / 64, 1), .buffers = buffers};
+      const Int8Tiles t{.tokens = tokens,
+                        .token_warps = std::max(
+                            tokens == 128 ? c.choose("gemm.warps", 2)
+                                          : std::min(c.choose("gemm.warps", c.has(Feature::kAsyncCopy) ? 1 : 2), 2),
+                            1),
+                        .buffers = buffers};
       if (shared_bytes(c, p, t) <= c.shared_limit()) return t;
     }
   }

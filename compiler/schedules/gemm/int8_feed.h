@@ -15,7 +15,7 @@ struct Int8Tiles {
 
   int tokens;
   int token_warps;
-  /// With two, the next step arrives by cp.async. With one, it waits in registers.
+  /// With two, the next step arrives by cp.async during the products. Without cp.async it waits in registers.
   int buffers;
 
   int threads() const { return kRowWarps * token_warps * kWarpSize; }

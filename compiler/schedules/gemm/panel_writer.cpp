@@ -28,7 +28,8 @@ PanelWriter::PanelWriter(Frame& k, const Products& p, const TokenOrder& order, c
       size_(info(type_).bytes),
       result_{.address = k.facts().dense_storage(p.step[0].root).value().address,
               .pitch = Expr(p.matrices[0].outputs) * size_},
-      buffers_(k.shared(int64_t{warps} * kBuffers * kBufferBytes, 1024)) {
+      buffer_count_(warps > 8 ? 1 : 2),
+      buffers_(k.shared(int64_t{warps} * buffer_count_ * kBufferBytes, 1024)) {
   if (order.is_sorted()) return;
   const PlainMatrix::Boxes boxes{.length = p.matrices[0].outputs,
                                  .rows = p.run,
@@ -80,8 +81,8 @@ void PanelWriter::write(const Value& warp, const TokenTile& tokens, const Index&
   const int each = kPanel / size_ / 4;
   const int panels = static_cast<int>(pieces.size()) / each;
   const int in_panels = panels * each;
-  const int in_use = panels % kBuffers == 0 ? kBuffers : 1;
-  const int batch = results_.elementwise_inputs(0).empty() ? each : kLoadingBatch;
+  const int in_use = panels % buffer_count_ == 0 ? buffer_count_ : 1;
+  const int batch = results_.elementwise_inputs(0).empty() ? each : std::max(kLoadingBatch * buffer_count_ / 2, each);
   Values rows;
   for (int row = 0; !map_ && row < kWarpRows; row += 4)
     rows.push_back(order_.token_at(k_, min(corner.row + k_.lane() / 8 + row, tokens.end - 1)));
@@ -91,7 +92,7 @@ void PanelWriter::write(const Value& warp, const TokenTile& tokens, const Index&
       words.push_back(
           pack_elements(k_, k_.facts().lowering().features, type_, results_.finished(k_, 0, tokens, pieces[i]).values));
     const int panel = first / each;
-    const Value buffer = (warp * kBuffers + panel % in_use) * kBufferBytes + buffers_;
+    const Value buffer = (warp * buffer_count_ + panel % in_use) * kBufferBytes + buffers_;
     if (map_) k_.run("copy.out.wait", {in_use - 1});
     fill(buffer, std::span(words).subspan(first, each));
     const Index at{corner.row, corner.column + panel * kPanel / size_};

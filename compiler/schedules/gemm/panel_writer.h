@@ -20,8 +20,6 @@ class PanelWriter {
   void finish();
 
  private:
-  static constexpr int kBuffers = 2;
-
   void fill(const Value& buffer, std::span<const Values> words);
   void send(const Value& buffer, const TokenTile& tokens, const Index& corner);
   void scatter(const Value& buffer, const TokenTile& tokens, const Index& corner, const Values& rows);
@@ -34,6 +32,7 @@ class PanelWriter {
   int size_;  ///< Of an element.
   PlainMatrix result_;
   std::optional<Value> map_;  ///< Empty for sorted tokens.
+  int buffer_count_;          ///< Of a warp. Three warpgroups get one, which leaves room for another stage.
   int buffers_;
 };
 

@@ -115,7 +115,7 @@ class TiledGemm {
         factors_(p.scales() ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
     k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2
-                                    : t.splits                                      ? c.choose("gemm.blocks", 1)
+                                    : t.splits                                      ? c.choose("gemm.blocks", 2)
                                                                                     : 1;
   }
 
@@ -129,7 +129,7 @@ class TiledGemm {
       results_.allow_splits({.tiles = count,
                              .tile_size = t_.rows * t_.columns,
                              .most = steps() / kFewestSteps,
-                             .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", 1)});
+                             .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", 2)});
       bound = saturating_product(bound, Results::kMostSplits);
     }
     // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
@@ -275,13 +275,15 @@ Expr build_skinny(const Case& c, const Products& p, const TokenOrder& order) {
   const Dim& outputs = p.matrices[0].outputs;
   if (p.grouped || p.scales() || !p.depth.is_fixed() || !outputs.is_fixed() || c.choose("gemm.tile", -1) >= 0) return 0;
   if (c.bound(outputs * p.depth) < kLarge || std::max(outputs.number, p.depth.number) > kLongestAxis) return 0;
-  const int64_t rows_of_tiles = c.target().typical_sms / 2 / ceil_div(outputs.number, kColumns);
-  const int64_t most = std::max<int64_t>(rows_of_tiles, 1) * kSpan;
+  // Beyond this many tokens, the largest tiles fill half of the card.
+  const int64_t most = std::max<int64_t>(c.target().typical_sms / 2 / ceil_div(outputs.number, kColumns), 1) * 128;
+  const int depth = c.choose("gemm.depth", 16) / 8 * 8;
   int64_t fewest = 1;
-  for (const int rows : {16, 32, kSpan}) {
-    const Case calls = c.between(p.tokens, fewest, rows == kSpan ? most : rows);
+  for (const int rows : {16, 32, 64, 128}) {
+    const Case calls = c.between(p.tokens, fewest, rows == 128 ? most : rows);
+    const int columns = rows == 128 ? 128 : rows == 16 ? kColumns : c.choose("gemm.columns", kColumns) / 128 * 128;
     if (calls.possible())
-      TiledGemm(calls, p, order, {.rows = rows, .columns = kColumns, .depth = 16, .splits = true}).build();
+      TiledGemm(calls, p, order, {.rows = rows, .columns = columns, .depth = depth, .splits = true}).build();
     fewest = rows + 1;
   }
   return at_most(p.tokens, most);

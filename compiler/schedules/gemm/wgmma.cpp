@@ -24,7 +24,8 @@ class WgmmaGemm {
     k_.function().resident_blocks = 1;
     k_.release_next();
     k_.await_previous();
-    const int registers = t_.warpgroups() == 1 ? 0 : operands_.gathers() ? 224 : 232;
+    const std::array by_warpgroups = {0, operands_.gathers() ? 224 : 232, 160};
+    const int registers = by_warpgroups[t_.warpgroups() - 1];
     Roles{.consumers = t_.warpgroups(), .consumer_registers = registers}.run(
         k_, [&](const Value& warp) { k_.when(feed_.is_producer(warp), [&] { produce(warp); }); },
         [&](const Value& warp) { consume(warp); });

@@ -12,10 +12,10 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
       t_(t),
       depth_(kPanel / info(operands.type()).bytes),
       transposed_(operands.weights(p.matrices[0]).transposed),
-      piece_(transposed_ ? depth_ : t.columns / (t.matrices == 1 ? t.cluster : 1)),
+      piece_(transposed_ ? depth_ : t.columns / (t.matrices == 1 && !t.shares_input ? t.cluster : 1)),
       stages_(std::min(Ring::most_stages(k, k.facts().shared_limit(), t.stage().bytes()),
                        k.facts().choose("gemm.stages", 8))) {
-  if (!operands.gathers()) input_ = operands.input_source(k, t.tokens);
+  if (!operands.gathers()) input_ = operands.input_source(k, input_piece());
   for (const Matrix& matrix : p.matrices) {
     const Expr length = transposed_ ? matrix.outputs : p.depth;
     const Expr rows = transposed_ ? p.depth : matrix.outputs;
@@ -35,7 +35,11 @@ std::vector<TileCopy> WgmmaFeed::copies(const Value& stage, const GemmWork& work
   const SharedTile tile{.address = stage, .layout = t_.stage()};
   const Value depth = step * depth_;
   std::vector<TileCopy> all;
-  if (!operands_.gathers()) all.push_back({.source = input_, .at = {depth, row}, .to = stage});
+  for (int first = 0; first < t_.tokens && !operands_.gathers(); first += input_piece())
+    all.push_back({.source = input_,
+                   .at = {depth, row + first},
+                   .to = tile.rows_from(first).address,
+                   .mode = t_.shares_input ? TileCopy::kShared : TileCopy::kPlain});
   for (int first = 0; first < t_.columns * t_.matrices; first += piece_) {
     const Value column = work.column + first % t_.columns;
     Values at = transposed_ ? Values{column, depth} : Values{depth, column};
@@ -43,7 +47,7 @@ std::vector<TileCopy> WgmmaFeed::copies(const Value& stage, const GemmWork& work
     all.push_back({.source = weights_[first / t_.columns],
                    .at = at,
                    .to = tile.rows_from(t_.tokens + first).address,
-                   .mode = TileCopy::kShared});
+                   .mode = t_.shares_input ? TileCopy::kPlain : TileCopy::kShared});
   }
   return all;
 }

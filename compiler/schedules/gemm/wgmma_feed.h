@@ -1,5 +1,5 @@
 // The producer of the dense wgmma GEMM: a ring, and the copies that fill it with both operands. The two blocks of a
-// cluster have neighbouring tokens, and each fetches half of their weights for both.
+// cluster share one operand, and each fetches half of it for both.
 #pragma once
 
 #include "compiler/schedules/gemm/work_list.h"
@@ -30,6 +30,8 @@ class WgmmaFeed {
   Value slab_start(const Value& warpgroup, int slab) const;
 
  private:
+  /// Tokens in one copy.
+  int input_piece() const { return t_.tokens / (t_.shares_input ? t_.cluster : 1); }
   std::vector<TileCopy> copies(const Value& stage, const GemmWork& work, const Value& row, const Value& step) const;
 
   Frame& k_;

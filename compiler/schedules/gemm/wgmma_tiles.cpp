@@ -67,40 +67,41 @@ std::vector<WgmmaVariant> by_waves(const Case& c, const Products& p, const Opera
 std::vector<WgmmaTiles> all_shapes(const Products& p, bool transposed) {
   const int matrices = matrix_count(p);
   std::vector<WgmmaTiles> shapes;
-  for (const int tokens : {64, 128})
+  for (const int tokens : {64, 128, 192})
     for (int columns = 32; columns * matrices <= kWidest; columns += 16)
-      if (columns * matrices % 32 == 0 && (!transposed || columns % kSlab == 0))
+      if (!transposed || columns % kSlab == 0)
         shapes.push_back({.tokens = tokens, .columns = columns, .matrices = matrices});
-  for (int tokens = 16; tokens <= kWidest && !transposed; tokens += 16) {
-    for (const int columns : {64, 128, 256}) {
-      const WgmmaTiles t{.tokens = tokens, .columns = columns, .matrices = matrices, .swapped = true};
-      if (t.slabs() / t.warpgroups() <= 2 && t.slabs() / t.warpgroups() * tokens <= kWidest) shapes.push_back(t);
-    }
-  }
+  for (int tokens = 16; tokens <= kWidest && !transposed; tokens += 16)
+    for (const int columns : {64, 128, 192, 256})
+      shapes.push_back({.tokens = tokens, .columns = columns, .matrices = matrices, .swapped = true});
+  std::erase_if(shapes, [](const WgmmaTiles& t) {
+    const int slabs = t.slabs() / t.warpgroups();
+    return slabs > 2 || slabs * t.width() > (t.warpgroups() == 3 ? 192 : kWidest);
+  });
   return shapes;
 }
 
-/// Those that agree with the pinned knobs, or all if none does.
+/// Each shape alone and in a cluster, with and without splits. Pinned knobs narrow them down, as far as any are left.
 std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transposed) {
   std::vector<WgmmaTiles> all;
   for (WgmmaTiles t : all_shapes(p, transposed)) {
-    for (const bool splits : {false, true}) {
-      t.splits = splits;
+    for (int variant = 0; variant < 4; variant++) {
+      t.splits = variant % 2 == 1;
+      t.cluster = variant / 2 + 1;
+      t.shares_input = t.cluster > 1 && t.tokens > t.columns * t.matrices;
       all.push_back(t);
     }
   }
-  const auto narrow = [&](int pinned, int WgmmaTiles::* field) {
-    if (std::ranges::count(all, pinned, field) > 0)
-      std::erase_if(all, [&](const WgmmaTiles& t) { return t.*field != pinned; });
+  const auto keep = [&](int pinned, const auto& value_of) {
+    const auto differs = [&](const WgmmaTiles& t) { return static_cast<int>(std::invoke(value_of, t)) != pinned; };
+    if (!std::ranges::all_of(all, differs)) std::erase_if(all, differs);
   };
-  const int swapped = transposed ? -1 : c.choose("gemm.swap", -1);
   const int parts = c.choose("gemm.splits", 0);
-  const int splits = parts > 0 ? std::min(parts - 1, 1) : c.choose("gemm.tail", -1);
-  std::erase_if(all, [&](const WgmmaTiles& t) {
-    return (swapped >= 0 && t.swapped != (swapped == 1)) || (splits >= 0 && t.splits != (splits == 1));
-  });
-  narrow(c.choose("gemm.tokens", 0), &WgmmaTiles::tokens);
-  narrow(c.choose("gemm.outputs", 0), &WgmmaTiles::columns);
+  keep(parts > 0 ? std::min(parts - 1, 1) : c.choose("gemm.tail", -1), &WgmmaTiles::splits);
+  keep(c.choose("gemm.swap", -1), &WgmmaTiles::swapped);
+  keep(c.choose("gemm.cluster", -1), &WgmmaTiles::cluster);
+  keep(c.choose("gemm.tokens", -1), &WgmmaTiles::tokens);
+  keep(c.choose("gemm.outputs", -1), &WgmmaTiles::columns);
   return all;
 }
 
@@ -161,19 +162,14 @@ std::vector<WgmmaVariant> by_cost(const Case& c, const Products& p, const Operan
   std::vector<WgmmaVariant> variants;
   for (const size_t shape : chosen) {
     Expr serves = 0;
-    int64_t fewest = kUnbounded;
     const auto is_own = [&](size_t r) { return r < ranges.size() && fastest(ranges[r], chosen) == shape; };
     for (size_t first = 0; first < ranges.size(); first++) {
       if (!is_own(first)) continue;
       const Expr above = first == 0 ? 1 : at_most(ranges[first - 1].most + 1, p.tokens);
-      fewest = std::min(fewest, ranges[first].most);
       while (is_own(first + 1)) first++;
       serves = either(serves, both(above, first + 1 == ranges.size() ? 1 : at_most(p.tokens, ranges[first].most)));
     }
-    WgmmaTiles t = shapes[shape];
-    if (!t.swapped && !t.splits && t.width() >= 128)
-      t.cluster = cluster_for(c, p, saturating_product(fewest, p.matrices[0].outputs.number));
-    variants.push_back({.calls = c.where(serves), .tiles = t});
+    variants.push_back({.calls = c.where(serves), .tiles = shapes[shape]});
   }
   return variants;
 }

@@ -14,10 +14,16 @@ struct WgmmaTiles {
   int matrices = 1;
   bool swapped = false;
   int cluster = 1;
-  bool splits = false;  ///< K may be split for the tiles of a last wave that is thin.
+  bool shares_input = false;  ///< A cluster's blocks have the same tokens, and not the same columns.
+  bool splits = false;        ///< K may be split for the tiles of a last wave that is thin.
 
   int slabs() const { return (swapped ? columns * matrices : tokens) / kSlab; }
-  int warpgroups() const { return (swapped ? columns : tokens) == kSlab ? 1 : 2; }
+  int warpgroups() const {
+    const int own = (swapped ? columns : tokens) / kSlab;
+    return own == 4 ? 2 : own;
+  }
+  int cluster_tokens() const { return tokens * (shares_input ? 1 : cluster); }
+  int cluster_columns() const { return columns * (shares_input ? cluster : 1); }
   /// Of one product.
   int width() const { return swapped ? tokens : columns * matrices; }
   /// A stage holds 128 bytes of each of its rows: the tokens', and then each matrix's.

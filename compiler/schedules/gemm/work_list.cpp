@@ -4,9 +4,9 @@ namespace kgen {
 namespace {
 
 TileOrder order_of(const Case& c, const Products& p, const TokenOrder& tokens, const WgmmaTiles& t) {
-  const int most = std::max(c.choose("gemm.band", WorkList::kUsualBand) / t.cluster, 1);
-  TileOrder order{.down = tokens.tiles(t.tokens * t.cluster),
-                  .across = ceil_div(Expr(p.matrices[0].outputs), t.columns),
+  const int most = std::max(c.choose("gemm.band", WorkList::kUsualBand) * t.tokens / t.cluster_tokens(), 1);
+  TileOrder order{.down = tokens.tiles(t.cluster_tokens()),
+                  .across = ceil_div(Expr(p.matrices[0].outputs), t.cluster_columns()),
                   .band = most};
   if (p.grouped) {
     // Tiles that meet different matrices of a stack share nothing. Experts do not end with the bands, though, and each
@@ -15,7 +15,7 @@ TileOrder order_of(const Case& c, const Products& p, const TokenOrder& tokens, c
     order.band = min(max(of_a_matrix, tokens.is_sorted() ? order.across : 1), most);
   }
   // A band must hold any wave that is thin enough to split.
-  if (t.splits) order.band = max(order.band, ceil_div(c.target().typical_sms / 2, order.across));
+  if (t.splits) order.band = max(order.band, ceil_div(c.target().typical_sms / t.cluster / 2, order.across));
   return order;
 }
 
@@ -28,17 +28,17 @@ WorkList::WorkList(const Case& c, const Products& p, const Operands& operands, c
       order_(order_of(c, p, tokens_, t)),
       steps_(ceil_div(Expr(p.depth), kPanel / info(operands.type()).bytes)) {
   if (!t.splits) return;
-  const Expr sms = Expr::named(kSmCountName);
+  const Expr wave = clusters();
   const bool all = c.choose("gemm.splits", 0) > 1;
   const Expr height = all ? order_.down : min(order_.down, order_.band);
-  const Expr width = all ? order_.across : min((order_.count() - 1) % sms / height + 1, order_.across);
+  const Expr width = all ? order_.across : min((order_.count() - 1) % wave / height + 1, order_.across);
   split_tiles_ = width * height;
   results.allow_splits({.tiles = split_tiles_,
-                        .tile_size = t.tokens * t.columns * t.matrices,
+                        .tile_size = t.tokens * t.columns * t.matrices * t.cluster,
                         .most = steps_ / kFewestSteps,
-                        .blocks = sms,
-                        .first_token = (order_.down - height) * t.tokens,
-                        .first_column = (order_.across - width) * t.columns});
+                        .blocks = wave,
+                        .first_token = (order_.down - height) * t.cluster_tokens(),
+                        .first_column = (order_.across - width) * t.cluster_columns()});
 }
 
 void WorkList::for_each(Frame& k, const std::function<void(const GemmWork&)>& body) const {
@@ -49,17 +49,19 @@ void WorkList::for_each(Frame& k, const std::function<void(const GemmWork&)>& bo
            const Value is_part = splits.constant() == 1 ? Value(false) : (item >= whole) & (splits > 1);
            const Value part = (item - whole) % splits;
            const Index place = order_.place(k, select(is_part, whole + (item - whole) / splits, item));
+           const Value rank = k.block() % t_.cluster;
            const auto [first, end] = results_.steps_of(k, part, steps_);
-           const GemmWork work{.tokens = tokens_.tile(k, t_.tokens, place.row * t_.cluster + k.block() % t_.cluster),
-                               .column = place.column * t_.columns,
-                               .is_part = is_part,
-                               .part = part,
-                               .first_step = select(is_part, first, 0),
-                               .end_step = select(is_part, end, k.narrow(steps_))};
+           const GemmWork work{
+               .tokens = tokens_.tile(k, t_.tokens, t_.shares_input ? place.row : place.row * t_.cluster + rank),
+               .column = (t_.shares_input ? place.column * t_.cluster + rank : place.column) * t_.columns,
+               .is_part = is_part,
+               .part = part,
+               .first_step = select(is_part, first, 0),
+               .end_step = select(is_part, end, k.narrow(steps_))};
            k.when(work.tokens.live, [&] { body(work); });
          });
 }
 
-Expr WorkList::grid() const { return min(items(), max(Expr::named(kSmCountName) / t_.cluster, 1)) * t_.cluster; }
+Expr WorkList::grid() const { return min(items(), clusters()) * t_.cluster; }
 
 }  // namespace kgen

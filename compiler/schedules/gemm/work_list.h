@@ -31,6 +31,8 @@ class WorkList {
   Expr grid() const;
 
  private:
+  /// That the card runs at once.
+  Expr clusters() const { return max(Expr::named(kSmCountName) / t_.cluster, 1); }
   Expr items() const { return order_.count() + split_tiles_ * (results_.splits() - 1); }
 
   const TokenOrder& tokens_;

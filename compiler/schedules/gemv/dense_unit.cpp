@@ -11,11 +11,12 @@ namespace {
 constexpr int kOwn = 8;
 constexpr int kRun = 4 * kOwn;
 
+bool is_held(const Frame& k, const Products& p) { return k.node(p.input).type == p.matrices[0].type && !p.scales(); }
+
 /// An input that the weights' type cannot hold is the sum of several that it can, which keep f32's precision.
 int term_count(const Frame& k, const Products& p) {
   const Matrix& matrix = p.matrices[0];
-  const bool is_held = k.node(p.input).type == matrix.type && !p.scales();
-  if (is_held || std::ranges::all_of(p.matrices, &Matrix::fast)) return 1;
+  if (is_held(k, p) || std::ranges::all_of(p.matrices, &Matrix::fast)) return 1;
   return matrix.type == DType::kF16 ? 2 : 3;
 }
 
@@ -48,19 +49,24 @@ std::vector<Values> split_into_terms(Frame& k, DType type, Values x, int count) 
 UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& column) {
   const DType type = p.matrices[0].type;
   const Index start{.row = min(k.lane() / 4, p.token_count(k) - 1), .column = column + quarter(k) * kOwn};
-  const bool is_held = k.node(p.input).type == type && !p.scales();
+  // The last unit may be short. Its missing runs have zeros for an input, and repeat its last weights.
+  const Value left = k.narrow(p.depth) - column;
+  const bool is_whole = p.depth.number % unit == 0;
+  const auto exists = [&](int first) { return is_whole || first == 0 ? Value(true) : first < left; };
   Var statistic = k.variable(Value::f32(0));
   std::vector<Values> terms(1);
   std::optional<std::array<Value, 2>> factors;
-  if (is_held && k.facts().dense_storage(p.input)) {
+  if (is_held(k, p) && k.facts().dense_storage(p.input)) {
     const Address own = k.address(p.input, start, kOwn);
     for (int first = 0; first < unit; first += kRun)
-      extend(terms[0], load_words(k, own.plus(int64_t{first} * 2), kUnit));
+      extend(terms[0], k.guarded(exists(first), Value::u32(0), 4,
+                                 [&] { return load_words(k, own.plus(int64_t{first} * 2), kUnit); }));
   } else {
     Values x;
     for (int first = 0; first < unit; first += kRun)
-      extend(x, p.read_input(k, {start.row, start.column + first}, kOwn, statistic));
-    if (!is_held) {
+      extend(x, k.guarded(exists(first), Value::f32(0), kOwn,
+                          [&] { return p.read_input(k, {start.row, start.column + first}, kOwn, statistic); }));
+    if (!is_held(k, p)) {
       // A lane's sums are those of two other quads' tokens.
       const Value factor = normalise(k, x);
       factors = {k.shuffle("from", factor, quarter(k) * 8), k.shuffle("from", factor, quarter(k) * 8 + 4)};
@@ -68,11 +74,13 @@ UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& colum
     terms = split_into_terms(k, type, x, term_count(k, p));
   }
 
-  const auto multiply = [&k, unit, terms, factors](DType weights, const std::array<Address, 2>& rows) {
+  const auto multiply = [=, &k](DType weights, const std::array<Address, 2>& rows) {
     std::array<Values, 2> words;
     for (size_t half = 0; half < 2; half++)
-      for (int first = 0; first < unit; first += kRun)
-        extend(words[half], load_words(k, rows[half].plus(quarter(k) * kUnit + first * 2, kUnit), kUnit));
+      for (int first = 0; first < unit; first += kRun) {
+        const Value run = is_whole ? Value::u32(first) : min(left - kRun, first);
+        extend(words[half], load_words(k, rows[half].plus(quarter(k) * kUnit + run * 2, kUnit), kUnit));
+      }
     const Fragments a = Fragments::of_rows(words);
     Values sums(4, Value::f32(0));
     for (const Values& b : terms)

@@ -176,11 +176,21 @@ std::optional<Offer> decline_dense(const Case& c, const Products& p) {
     return Offer::decline("it takes block weights, and the 16-bit ones of the target's tensor cores");
   if (p.depth.number % 32 != 0) return Offer::decline("K is not a multiple of 32");
   // Every block reads the whole input, and waits for each unit of it. With few rows that is most of its time.
-  constexpr int64_t kFewestRows = 24;
+  constexpr int64_t kFewestRows = 6;
+  constexpr int64_t kLongRow = 8192;
   const int64_t rows = p.weight_bytes(c) / row_bytes(p.matrices[0], p.depth.number);
-  if (suits_few_tokens(c, p) && c.choose("mma.dense", rows < kFewestRows * c.target().typical_sms ? 0 : 1) == 0)
+  const bool is_narrow = rows < kFewestRows * c.target().typical_sms && p.depth.number > kLongRow;
+  if (suits_few_tokens(c, p) && c.choose("mma.dense", is_narrow ? 0 : 1) == 0)
     return Offer::decline("the matrix has so few rows that splitting K is faster");
   return std::nullopt;
+}
+
+/// Wide units make long copies, where the shared memory and the registers have room for them.
+int dense_unit_for(const Case& c, const Products& p, bool ring) {
+  constexpr int kUsualWarps = 8;
+  const bool roomy = ring && c.target().shared_kib_per_block > 128 && c.kernel()[p.input].type == p.matrices[0].type;
+  const auto usual = static_cast<int>(std::clamp<int64_t>(p.depth.number / kUsualWarps, 32, roomy ? 256 : 128));
+  return static_cast<int>(std::bit_floor<unsigned>(c.choose("mma.unit", usual)));
 }
 
 void build(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& plan) {
@@ -202,9 +212,8 @@ Offer offer(const Case& c, const Step& step, bool ring) {
   if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
   if (std::optional<Offer> declined = blocks ? decline_rounded_input(c, p) : decline_dense(c, p)) return *declined;
   if (p.needs_statistics_first()) return Offer::decline("it cannot take the statistics that its input needs first");
-  const auto widest = static_cast<int>(std::bit_floor<unsigned>(blocks ? 256 : c.choose("mma.unit", 128)));
-  Tiles t{.unit = power_of_two_in(p.depth.number, widest)};
-  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.number / t.unit));
+  Tiles t{.unit = blocks ? power_of_two_in(p.depth.number, 256) : dense_unit_for(c, p, ring)};
+  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), ceil_div(p.depth.number, t.unit)));
   // On a small SM, the sums leave room for the larger stages of dense weights.
   const int usual_tiles = ring && (blocks || c.target().shared_kib_per_block > 128) ? 16 : 8;
   t.tiles = std::max(c.choose("mma.tiles", usual_tiles) / static_cast<int>(p.matrices.size()), 1);

@@ -72,8 +72,7 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
     const int fit = std::min(stage_bytes / (row_bytes(matrix, depth) * t.teams), share);
     t.rows_each.push_back(ring ? static_cast<int>(std::bit_floor<unsigned>(
                                      std::clamp(fit, 1, t.by_rows ? std::min(kWarpSize / t.teams, 4) : 4)))
-                          : c.choose("gemv.rows", 2) >= 4 ? 4
-                                                          : 2);
+                               : 2);
   }
   return t;
 }
@@ -87,11 +86,12 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : c.choose("gemv.blocks", 2))),
+        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
         share_(k_, p, blocks_),
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
         depth_(static_cast<int>(p.depth.number)),
+        ahead_(ring ? 0 : c.choose("gemv.ahead", 2)),
         partials_(k_.shared(kPartialBytes)),
         statistics_(k_.shared(int64_t{kWarpSize} * 4)),
         grids_(k_, p.weight_types()),
@@ -101,9 +101,7 @@ class StreamGemv {
       scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
     }
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() > 512 ? 1
-                                    : ring             ? 2
-                                                       : std::min(c.choose("gemv.blocks", 2), 1024 / k_.threads());
+    k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
   }
 
   static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
@@ -147,9 +145,24 @@ class StreamGemv {
     if (early) k_.await_previous();
   }
 
+  /// Asks L2 for a stage's rows. Past the end of a matrix's run, they are the next matrix's first.
+  void prefetch(size_t m, const Value& first) {
+    const Value own = first + k_.thread() / t_.team_threads() * t_.rows_each[m];
+    const Value count = epilogue_.rows(m).count;
+    const auto ask = [&](size_t matrix, const Value& row) {
+      const Value byte = slice() * row_bytes(p_.matrices[matrix], depth_) / t_.slices;
+      k_.when(row < epilogue_.rows(matrix).count, [&] { k_.run("prefetch", {row_address(matrix, row).value + byte}); });
+    };
+    for (int r = 0; r < t_.rows_each[m]; r++) {
+      ask(m, own + r);
+      if (m + 1 < p_.matrices.size()) ask(m + 1, own + r - ceil_div(count, stage_rows(m)) * stage_rows(m));
+    }
+  }
+
   void consume() {
     epilogue_.await_previous();
     pick_ = p_.pick(k_, share_.token);
+    for (int stage = 0; stage < ahead_; stage++) prefetch(0, Value::u32(int64_t{stage} * stage_rows(0)));
     Var statistic = k_.variable(Value::f32(0));
     Values x;
     p_.with_statistics(k_, input_row_, t_.warps() * kWarpSize,
@@ -242,6 +255,7 @@ class StreamGemv {
     const int pitch = t_.pitch(p_.matrices[m], depth_);
     const Value own = k_.thread() / t_.team_threads() * each;
     k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& first) {
+      if (ahead_ > 0) prefetch(m, first + ahead_ * stage_rows(m));
       Values sums(each);
       const auto use = [&](const std::optional<Value>& stage) {
         for (int r = 0; r < each; r++) {
@@ -276,6 +290,7 @@ class StreamGemv {
   Pick pick_;  ///< Each role finds it for itself.
   GemvEpilogue epilogue_;
   int depth_;
+  int ahead_;  ///< Without a ring, the stages that are prefetched ahead of the loads.
   int partials_, statistics_, levels_ = 0, scales_ = 0;
   StagedGrids grids_;
   ConsumerBarrier consumers_;

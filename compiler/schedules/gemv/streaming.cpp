@@ -51,6 +51,7 @@ bool streams_briefly(const Case& c, const Products& p) {
 
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
                                     int consumer_warps) {
+  other_bytes = static_cast<int>(round_up(other_bytes, Ring::alignment_for(stage_bytes)));
   const int stages =
       std::min((ring_budget(c, p) - other_bytes - Ring::kOverheadBytes) / stage_bytes, Ring::kMostStages);
   if (stages < 2) return std::nullopt;

@@ -5,6 +5,7 @@
 
 #include "compiler/schedules/product.h"
 #include "compiler/tiles/ring.h"
+#include "compiler/tiles/roles.h"
 #include "compiler/tiles/shared_tile.h"
 
 namespace kgen {
@@ -46,18 +47,5 @@ Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm);
 
 /// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);
-
-/// A barrier of the first warps of a block.
-class ConsumerBarrier {
- public:
-  ConsumerBarrier(Builder& k, int warps) : k_(k), number_(k.barrier_numbers(1)), threads_(warps * kWarpSize) {}
-
-  void sync() const { k_.run("barrier.group", {number_, threads_}); }
-
- private:
-  Builder& k_;
-  int number_;
-  int threads_;
-};
 
 }  // namespace kgen

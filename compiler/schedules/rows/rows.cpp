@@ -11,6 +11,7 @@ namespace {
 constexpr int kSmallestBlock = 128;
 /// With no more rows than this the card is not full, so latency counts for more than throughput.
 constexpr int kFewRows = 64;
+constexpr int64_t kManyThreads = 1 << 18;
 constexpr int kLongRow = 16384;
 constexpr int kParts = 32;
 
@@ -27,7 +28,9 @@ RowLayout choose_layout(const Case& c, const Group& group) {
   const int width = c.vector(reduced.shape.back(), natural_vector(c, group));
   const int64_t columns = c.bound(reduced.shape.back());
   if (columns == kUnbounded) return {.width = width, .team = 256, .vectors = 0};
-  const int values = c.choose("rows.values", c.bound(rows_of(reduced.shape)) <= kFewRows ? 1 : 16);
+  // A thread gets no more than it can hold, which for a length that allows no vectors is less.
+  const int usual = std::min(RowLayout::kMostVectors * width, 16);
+  const int values = c.choose("rows.values", c.bound(rows_of(reduced.shape)) <= kFewRows ? 1 : usual);
   // The rows of a transposed value are neighbours in memory, so neighbouring threads take one each.
   const bool across = reduced.is(ops::kTranspose) && columns <= kShortColumn;
   const int64_t wanted =
@@ -58,7 +61,10 @@ void finish_row(Frame& k, const Group& group, const RowLayout& layout, const Val
 void build_whole_rows(const Case& c, const Group& group) {
   const Dim count = rows_of(reduced_by(c, group).shape);
   const RowLayout layout = choose_layout(c, group);
-  const int per_block = layout.team <= kWarpSize ? kSmallestBlock / layout.team : 1;
+  // The card starts about one block a nanosecond, so small blocks of short rows could not keep up with the memory.
+  const bool has_many_rows = saturating_product(c.bound(count), layout.team) >= kManyThreads;
+  const int threads = has_many_rows ? 2 * kSmallestBlock : kSmallestBlock;
+  const int per_block = layout.team <= kWarpSize ? threads / layout.team : 1;
   Frame k(c, "rows", layout.team * per_block);
   // Left to itself, the assembler spills in the loops over a long row in order to fit more blocks.
   if (layout.vectors == 0) k.function().resident_blocks = kMaxBlockThreads / k.threads();
