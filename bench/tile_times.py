@@ -15,6 +15,7 @@ from torch_peers import microseconds, normal
 
 SIZES = [(576, 1024), (768, 3072), (1088, 12288), (2880, 4096), (4352, 640), (6144, 4096), (9536, 1728), (20480, 6400)]
 TOKENS = [12, 40, 100, 200, 300, 520, 1100, 3000]
+SMS = 132
 MOST_PRODUCTS = 1.5e11
 ROTATED_BYTES = 120e6
 
@@ -25,15 +26,22 @@ class Tile(NamedTuple):
     outputs: int
     tail: int
     cluster: int
+    share: int
 
-    def suits(self, m: int) -> bool:
-        """Leaves out the tiles that could not win."""
-        down = -(-m // self.tokens)
-        return down * self.tokens < max(1.7 * m, 65) and (self.tokens >= 48 or down <= 4)
+    def suits(self, m: int, n: int) -> bool:
+        """Leaves out the tiles that could not win, and those for which a split changes nothing."""
+        tokens = self.tokens * (1 if self.share else self.cluster)
+        down, across = -(-m // tokens), -(-n // (self.outputs * (self.cluster if self.share else 1)))
+        blocks = down * across * self.cluster
+        if self.tail and (blocks - 1) % SMS >= SMS // 2:
+            return False
+        if blocks > 3 * SMS and self.tokens * self.outputs < 128 * 96 and down > 1:
+            return False
+        return down * tokens < max(1.5 * m, 65) and (self.tokens >= 48 or down <= 4)
 
 
 TILES = [
-    Tile(*shape, tail, cluster)
+    Tile(*shape, tail, cluster, share)
     for shape in (
         *itertools.product([0], (64, 128), (48, 64, 96, 128, 144, 192, 256)),
         *itertools.product([1], (16, 48, 112, 160, 208), (64, 128)),
@@ -42,7 +50,7 @@ TILES = [
         *itertools.product([1], (112, 176), [192]),
     )
     for tail in (0, 1)
-    for cluster in (1, 2)
+    for cluster, share in ((1, 0), (2, 0), (2, 1))
 ]
 
 
@@ -67,7 +75,7 @@ def main() -> None:
         for m in (m for m in TOKENS if m * n * k <= MOST_PRODUCTS):
             x = normal(torch.bfloat16, m, k)
             for tile, compiled in zip(TILES, kernels, strict=True):
-                if tile.suits(m):
+                if tile.suits(m, n):
                     rows.append({"m": m, "n": n, "k": k, **tile._asdict(), "us": time_call(compiled[size], x, ws)})
         args.out.write_text(json.dumps(rows))
 

@@ -371,7 +371,7 @@ void build(const Case& c, const Products& p) {
                  .tokens = tokens,
                  .slabs = slabs,
                  .warpgroups = warpgroups,
-                 .teams = tokens <= (has_single_products(p) ? 64 : 32) ? c.choose("gemm.teams", 2) : 1};
+                 .teams = tokens <= (has_single_products(p) ? 64 : 32) ? c.choose("gemm.teams", 1) : 1};
   };
   const auto [few, some, many] = by_token_count(c, p);
   build_with(few, tiles(c.bound(p.run) <= 16 && p.experts == kAbsent ? 16 : 32));

@@ -15,17 +15,6 @@ std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p) {
   return {fits.where(c.when()), c.where(negation(fits.when()))};
 }
 
-bool suits_few_tokens(const Case& c, const Products& p) {
-  constexpr int64_t kLarge = 1 << 20;
-  const auto suits = [&](const Matrix& m) {
-    return m.outputs.is_fixed() && m.outputs.number <= kLongestAxis && c.bound(m.outputs * p.depth) >= kLarge &&
-           info(m.type).bytes == 2 && tensor_core_type(c, p) == m.type && c.dense_storage(m.weight) &&
-           c.vector(p.linear ? p.depth : m.outputs, 8) == 8;
-  };
-  return c.has(Feature::kWgmma) && c.choose("wgmma", 1) == 1 && !p.grouped && !p.needs_statistics_first() &&
-         p.depth.is_fixed() && p.depth.number <= kLongestAxis && std::ranges::all_of(p.matrices, suits);
-}
-
 std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p) {
   if (tensor_core_type(c, p)) return std::nullopt;
   const DType input = c.kernel()[p.input].type;

@@ -11,9 +11,6 @@ constexpr int64_t kLongestAxis = 1 << 30;
 /// empty or longer than kLongestAxis.
 std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p);
 
-/// Whether the dense wgmma GEMM can also take calls with a GEMV's few tokens, with no copy of the weights.
-bool suits_few_tokens(const Case& c, const Products& p);
-
 /// Block weights, by wgmma.
 Offer gemm_blocks(const Case& c, const Step& step);
 /// Dense weights, by wgmma.

@@ -18,7 +18,7 @@ struct Part {
         layout(c, p, t),
         order{.down = tokens.tiles(t.tokens),
               .across = ceil_div(Expr(p.matrices[0].outputs), layout.rows()),
-              .band = c.choose("gemm.band", 16)} {}
+              .band = c.choose("gemm.band", 8)} {}
 
   Products p;
   Int8Layout layout;
@@ -117,9 +117,14 @@ class Int8Gemm {
         stager.await_all_but(doubled && chunk > 0 ? 1 : 0);
         k_.run("barrier");
         const bool overlaps = doubled || !asynchronous;
-        if (overlaps) fetch_next(step, chunk);
+        // A warp stands still until its copies are accepted, so the two that share a scheduler start theirs apart.
+        const bool staggers = doubled && t_.token_warps == 2;
+        const auto at_half = [&](const Value& half) {
+          if (staggers) k_.when(half == k_.warp() / Int8Tiles::kRowWarps, [&] { fetch_next(step, chunk); });
+        };
+        if (overlaps && !staggers) fetch_next(step, chunk);
         for (int i = chunk; i < chunk + layout.input_chunks; i++)
-          add_chunk(k_, feed.weights(grids_, step), feed.tokens(step, i), sums);
+          add_chunk(k_, feed.weights(grids_, step), feed.tokens(step, i), sums, at_half);
         if (!doubled) k_.run("barrier");
         if (!overlaps) fetch_next(step, chunk);
         stager.land();
@@ -160,12 +165,9 @@ std::optional<Int8Tiles> fitting_tiles(const Case& c, const Products& p, int tok
   for (; tokens >= 32; tokens /= 2) {
     for (int buffers = c.has(Feature::kAsyncCopy) ? std::min(c.choose("gemm.buffers", 2), 2) : 1; buffers > 0;
          buffers--) {
-      const Int8Tiles t{.tokens = tokens,
-                        .token_warps = std::max(
-                            tokens == 128 ? c.choose("gemm.warps", 2)
-                                          : std::min(c.choose("gemm.warps", c.has(Feature::kAsyncCopy) ? 1 : 2), 2),
-                            1),
-                        .buffers = buffers};
+      // Where the next step waits in registers, more threads each hold less of it.
+      const int token_warps = tokens > (c.has(Feature::kAsyncCopy) ? 64 : 32) ? 2 : 1;
+      const Int8Tiles t{.tokens = tokens, .token_warps = token_warps, .buffers = buffers};
       if (shared_bytes(c, p, t) <= c.shared_limit()) return t;
     }
   }

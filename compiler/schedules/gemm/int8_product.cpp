@@ -120,7 +120,7 @@ void take_minimums(Frame& k, const OwnAffines& own, const TokenChunk& tokens, Re
 }  // namespace
 
 void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
-               std::vector<RegisterTile>& sums) {
+               std::vector<RegisterTile>& sums, const std::function<void(const Value&)>& at_half) {
   const Values start = starting_sums(k);
   std::vector<OwnAffines> own;
   for (const WeightRows& run : rows) own.push_back(own_affines(k, run, tokens));
@@ -128,6 +128,7 @@ void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& 
     if (rows[s].blocks.format.has_minimum()) take_minimums(k, own[s], tokens, sums[s]);
 
   k.sure_loop(0, QuantisedInput::kChunk, 2 * kActivationGroup, [&](const Value& column) {
+    at_half(column / (2 * kActivationGroup));
     std::vector<std::array<Levels, 2>> a;
     for (size_t s = 0; s < rows.size(); s++)
       a.push_back({read_levels(k, rows[s], own[s], tokens.offset, column, 0),

@@ -22,8 +22,8 @@ struct TokenChunk {
   Value valid;  ///< Weights from this column on are another row's. It is a constant if there are none.
 };
 
-/// sums[i] += rows[i] × tokens
+/// sums[i] += rows[i] × tokens. `at_half` runs before each half of the chunk, and gets its number.
 void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
-               std::vector<RegisterTile>& sums);
+               std::vector<RegisterTile>& sums, const std::function<void(const Value&)>& at_half);
 
 }  // namespace kgen

@@ -10,6 +10,7 @@ namespace {
 constexpr int kQuad = 4;
 constexpr int kThreads = 256;
 constexpr int kSpan = 64;
+constexpr int kSplitBlocks = 2;  // For each SM, where K is split.
 
 struct Tiles {
   int rows, columns, depth;
@@ -115,7 +116,7 @@ class TiledGemm {
         factors_(p.scales() ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
     k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2
-                                    : t.splits                                      ? c.choose("gemm.blocks", 2)
+                                    : t.splits                                      ? kSplitBlocks
                                                                                     : 1;
   }
 
@@ -129,7 +130,7 @@ class TiledGemm {
       results_.allow_splits({.tiles = count,
                              .tile_size = t_.rows * t_.columns,
                              .most = steps() / kFewestSteps,
-                             .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", 2)});
+                             .blocks = Expr::named(kSmCountName) * kSplitBlocks});
       bound = saturating_product(bound, Results::kMostSplits);
     }
     // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
@@ -277,13 +278,12 @@ Expr build_skinny(const Case& c, const Products& p, const TokenOrder& order) {
   if (c.bound(outputs * p.depth) < kLarge || std::max(outputs.number, p.depth.number) > kLongestAxis) return 0;
   // Beyond this many tokens, the largest tiles fill half of the card.
   const int64_t most = std::max<int64_t>(c.target().typical_sms / 2 / ceil_div(outputs.number, kColumns), 1) * 128;
-  const int depth = c.choose("gemm.depth", 16) / 8 * 8;
   int64_t fewest = 1;
   for (const int rows : {16, 32, 64, 128}) {
     const Case calls = c.between(p.tokens, fewest, rows == 128 ? most : rows);
-    const int columns = rows == 128 ? 128 : rows == 16 ? kColumns : c.choose("gemm.columns", kColumns) / 128 * 128;
+    const int columns = rows < 64 ? kColumns : 128;
     if (calls.possible())
-      TiledGemm(calls, p, order, {.rows = rows, .columns = columns, .depth = depth, .splits = true}).build();
+      TiledGemm(calls, p, order, {.rows = rows, .columns = columns, .depth = 16, .splits = true}).build();
     fewest = rows + 1;
   }
   return at_most(p.tokens, most);

@@ -30,8 +30,20 @@ class WgmmaFeed {
   Value slab_start(const Value& warpgroup, int slab) const;
 
  private:
-  /// Tokens in one copy.
-  int input_piece() const { return t_.tokens / (t_.shares_input ? t_.cluster : 1); }
+  /// The rows of the input, or of one matrix of weights. The copy engine takes several times as long to fill a row with
+  /// zeros as to copy it. So a tile that lies partly past the edge gets only the strips that it needs, and its other rows
+  /// keep what they held, whose sums nobody reads.
+  struct Rows {
+    int count;  ///< Of a tile.
+    TileCopy::Mode mode;
+    TileSource whole;
+    std::optional<TileSource> strips;
+  };
+  /// `total` is the number of rows that the tiles cover.
+  Rows plan_rows(int count, const Dim& total, bool shared, const std::function<TileSource(int)>& source) const;
+  /// Of the tile that starts at `at`, and has `live` rows before the edge.
+  static void add_copies(std::vector<TileCopy>& all, const Rows& rows, const Values& at, const Value& live,
+                         const SharedTile& to);
   std::vector<TileCopy> copies(const Value& stage, const GemmWork& work, const Value& row, const Value& step) const;
 
   Frame& k_;
@@ -40,10 +52,9 @@ class WgmmaFeed {
   WgmmaTiles t_;
   int depth_;  ///< Of a step.
   bool transposed_;
-  int piece_;  ///< Columns of weights in one copy.
   int stages_;
-  TileSource input_;
-  std::vector<TileSource> weights_;
+  std::optional<Rows> input_;  ///< None where it is gathered.
+  std::vector<Rows> weights_;
   std::optional<Ring> ring_;
 };
 

@@ -81,14 +81,14 @@ std::vector<WgmmaTiles> all_shapes(const Products& p, bool transposed) {
   return shapes;
 }
 
-/// Each shape alone and in a cluster, with and without splits. Pinned knobs narrow them down, as far as any are left.
+/// Each shape alone and in both kinds of cluster, with and without splits. Pinned knobs narrow them down, as far as any are left.
 std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transposed) {
   std::vector<WgmmaTiles> all;
   for (WgmmaTiles t : all_shapes(p, transposed)) {
-    for (int variant = 0; variant < 4; variant++) {
+    for (int variant = 0; variant < 6; variant++) {
       t.splits = variant % 2 == 1;
-      t.cluster = variant / 2 + 1;
-      t.shares_input = t.cluster > 1 && t.tokens > t.columns * t.matrices;
+      t.cluster = variant < 2 ? 1 : 2;
+      t.shares_input = variant >= 4;
       all.push_back(t);
     }
   }
@@ -100,6 +100,7 @@ std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transp
   keep(parts > 0 ? std::min(parts - 1, 1) : c.choose("gemm.tail", -1), &WgmmaTiles::splits);
   keep(c.choose("gemm.swap", -1), &WgmmaTiles::swapped);
   keep(c.choose("gemm.cluster", -1), &WgmmaTiles::cluster);
+  keep(c.choose("gemm.share", -1), &WgmmaTiles::shares_input);
   keep(c.choose("gemm.tokens", -1), &WgmmaTiles::tokens);
   keep(c.choose("gemm.outputs", -1), &WgmmaTiles::columns);
   return all;
@@ -180,6 +181,18 @@ void build(const Case& c, const Products& p, const Operands& operands) {
   for (const WgmmaVariant& variant : modelled ? by_cost(c, p, operands) : by_waves(c, p, operands))
     for (const Case& calls : variant.calls.by_alignment({p.matrices[0].outputs}))
       if (calls.possible()) build_wgmma_gemm(calls, p, operands, variant.tiles);
+}
+
+/// Whether it can also take calls with a GEMV's few tokens, with no copy of the weights.
+bool suits_few_tokens(const Case& c, const Products& p) {
+  constexpr int64_t kLarge = 1 << 20;
+  const auto suits = [&](const Matrix& m) {
+    return m.outputs.is_fixed() && m.outputs.number <= kLongestAxis && c.bound(m.outputs * p.depth) >= kLarge &&
+           info(m.type).bytes == 2 && tensor_core_type(c, p) == m.type && c.dense_storage(m.weight) &&
+           c.vector(p.linear ? p.depth : m.outputs, 8) == 8;
+  };
+  return !p.grouped && !p.needs_statistics_first() &&
+         p.depth.is_fixed() && p.depth.number <= kLongestAxis && std::ranges::all_of(p.matrices, suits);
 }
 
 /// Where wide experts meet few tokens each, the weights' arrival sets the pace, and tile copies keep more in flight.

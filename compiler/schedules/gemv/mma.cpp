@@ -3,7 +3,6 @@
 // that the block owns, and moves on by one unit for each warp.
 #include <bit>
 
-#include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemv/gemv.h"
 #include "compiler/schedules/gemv/streaming.h"
 #include "compiler/schedules/gemv/unit_product.h"
@@ -175,22 +174,28 @@ std::optional<Offer> decline_dense(const Case& c, const Products& p) {
   if ((type != DType::kF16 && type != DType::kBf16) || !has_mma_for(c, type))
     return Offer::decline("it takes block weights, and the 16-bit ones of the target's tensor cores");
   if (p.depth.number % 32 != 0) return Offer::decline("K is not a multiple of 32");
-  // Every block reads the whole input, and waits for each unit of it. With few rows that is most of its time.
-  constexpr int64_t kFewestRows = 6;
-  constexpr int64_t kLongRow = 8192;
-  const int64_t rows = p.weight_bytes(c) / row_bytes(p.matrices[0], p.depth.number);
-  const bool is_narrow = rows < kFewestRows * c.target().typical_sms && p.depth.number > kLongRow;
-  if (suits_few_tokens(c, p) && c.choose("mma.dense", is_narrow ? 0 : 1) == 0)
-    return Offer::decline("the matrix has so few rows that splitting K is faster");
   return std::nullopt;
 }
 
-/// Wide units make long copies, where the shared memory and the registers have room for them.
-int dense_unit_for(const Case& c, const Products& p, bool ring) {
-  constexpr int kUsualWarps = 8;
-  const bool roomy = ring && c.target().shared_kib_per_block > 128 && c.kernel()[p.input].type == p.matrices[0].type;
-  const auto usual = static_cast<int>(std::clamp<int64_t>(p.depth.number / kUsualWarps, 32, roomy ? 256 : 128));
-  return static_cast<int>(std::bit_floor<unsigned>(c.choose("mma.unit", usual)));
+/// Wide units make long copies, where the shared memory and the registers have room for them. The warps are so many
+/// that K is a few stages of about equal length.
+Tiles dense_tiles(const Case& c, const Products& p, bool ring) {
+  constexpr int kMostWarps = 9;
+  const int64_t depth = p.depth.number;
+  const bool roomy = ring && ring_budget(c, p) > 128 << 10 && c.kernel()[p.input].type == p.matrices[0].type;
+  const auto usual = static_cast<int>(std::clamp<int64_t>(depth / 4, 32, roomy ? 256 : 128));
+  const auto unit = static_cast<int>(std::bit_floor<unsigned>(c.choose("mma.unit", usual)));
+  const int64_t units = ceil_div(depth, unit);
+  const int64_t stages = ceil_div(units, roomy ? kMostWarps : 8);
+  const int64_t warps = c.choose("mma.warps", static_cast<int>(ceil_div(units, stages)));
+  return {.unit = unit, .warps = static_cast<int>(std::min(warps, units)), .tiles = c.choose("mma.tiles", roomy ? 16 : 8)};
+}
+
+Tiles block_tiles(const Case& c, const Products& p, bool ring) {
+  const int unit = power_of_two_in(p.depth.number, 256);
+  return {.unit = unit,
+          .warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), p.depth.number / unit)),
+          .tiles = c.choose("mma.tiles", ring ? 16 : 8)};
 }
 
 void build(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& plan) {
@@ -212,11 +217,8 @@ Offer offer(const Case& c, const Step& step, bool ring) {
   if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
   if (std::optional<Offer> declined = blocks ? decline_rounded_input(c, p) : decline_dense(c, p)) return *declined;
   if (p.needs_statistics_first()) return Offer::decline("it cannot take the statistics that its input needs first");
-  Tiles t{.unit = blocks ? power_of_two_in(p.depth.number, 256) : dense_unit_for(c, p, ring)};
-  t.warps = static_cast<int>(std::min<int64_t>(c.choose("mma.warps", 8), ceil_div(p.depth.number, t.unit)));
-  // On a small SM, the sums leave room for the larger stages of dense weights.
-  const int usual_tiles = ring && (blocks || c.target().shared_kib_per_block > 128) ? 16 : 8;
-  t.tiles = std::max(c.choose("mma.tiles", usual_tiles) / static_cast<int>(p.matrices.size()), 1);
+  Tiles t = blocks ? block_tiles(c, p, ring) : dense_tiles(c, p, ring);
+  t.tiles = std::max(t.tiles / static_cast<int>(p.matrices.size()), 1);
   std::optional<Ring::Plan> plan;
   if (ring) {
     int pitch = 0;

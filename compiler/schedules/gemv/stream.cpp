@@ -27,6 +27,7 @@ struct Tiles {
 
   bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
 
+  bool has_long_rows() const { return team_warps > 4; }
   int team_threads() const { return team_warps * team_lanes; }
   int warps() const { return teams * team_threads() / kWarpSize; }
   /// Of a row in a stage.
@@ -56,7 +57,7 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
   // More warps make up for idle lanes, and for long rows, of which few fit a stage.
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
-  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
+  t.teams = std::max(c.choose("gemv.warps", t.has_long_rows() ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
   t.by_rows = GemvEpilogue::reorders(c, p);
   if (t.blocks && !t.by_rows) {
     t.team_lanes = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(t.slices)), kFewestLanes, kWarpSize);
@@ -86,12 +87,12 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
+        blocks_(streaming_blocks(p, t.most_rows, ring || t.has_long_rows() ? 1 : 2)),
         share_(k_, p, blocks_),
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
         depth_(static_cast<int>(p.depth.number)),
-        ahead_(ring ? 0 : c.choose("gemv.ahead", 2)),
+        ahead_(ring ? 0 : c.choose("gemv.ahead", t.has_long_rows() ? 1 : 2)),
         partials_(k_.shared(kPartialBytes)),
         statistics_(k_.shared(int64_t{kWarpSize} * 4)),
         grids_(k_, p.weight_types()),

@@ -1,20 +1,15 @@
 #include "compiler/schedules/gemv/streaming.h"
 
 namespace kgen {
-namespace {
 
-/// The shared memory that a block may use.
 int ring_budget(const Case& c, const Products& p) {
   // The driver keeps 1 KiB of an SM's shared memory for each block.
+  const int half = c.target().shared_kib_per_sm / 2 - 1;
   const int whole = c.target().shared_kib_per_block;
-  return std::min(c.choose("ring.kib", p.weight_bytes(c) > kLargeWeights || p.most_tokens(c) > 1
-                                           ? whole
-                                           : c.target().shared_kib_per_sm / 2 - 1),
-                  whole)
-         << 10;
+  // Several tokens need larger stages, and sums. Only dense weights on a large SM get by with half.
+  const bool half_suffices = p.most_tokens(c) == 1 || (!is_block(p.matrices[0].type) && whole > 128);
+  return std::min(c.choose("ring.kib", p.weight_bytes(c) <= kLargeWeights && half_suffices ? half : whole), whole) << 10;
 }
-
-}  // namespace
 
 std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ring) {
   constexpr int64_t kLongestRow = 1 << 20;

@@ -19,6 +19,8 @@ Offer offer_streaming(const Case& c, const Products& p, bool ring, std::function
 /// small stages let the arithmetic keep up with their arrival.
 bool streams_briefly(const Case& c, const Products& p);
 
+/// The shared memory that a block with a ring may use.
+int ring_budget(const Case& c, const Products& p);
 /// The ring that fits beside `other_bytes`; empty if two stages do not.
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
                                     int consumer_warps);
