@@ -56,28 +56,23 @@ Ring::Stage Ring::claim() {
 
 void Ring::expect(const Stage& stage, const std::vector<TileCopy>& copies, int times) {
   Value bytes = Value::u32(0);
-  for (const TileCopy& copy : copies) bytes = bytes + copy.boxes * copy.source.box_bytes;
+  for (const TileCopy& copy : copies) bytes = bytes + select(copy.active, copy.source.box_bytes, 0);
   k_.run("mbarrier.expect", {stage.barrier, bytes * times});
 }
 
 void Ring::start_copies(const Stage& stage, const std::vector<TileCopy>& copies) {
   int turn = 0;
   for (const TileCopy& copy : copies) {
-    const bool shared = copy.mode == TileCopy::kShared && plan_.cluster > 1;
-    k_.loop(0, copy.boxes, 1, [&](const Value& box) {
-      Values operands = {copy.to + box * copy.source.box_bytes, copy.source.map};
-      for (size_t axis = 0; axis < copy.at.size(); axis++)
-        operands.push_back(axis == 1 ? copy.at[axis] + box * copy.source.box_rows : copy.at[axis]);
-      operands.push_back(stage.barrier);
-      if (shared) {
-        operands.emplace_back((1 << plan_.cluster) - 1);
-        k_.when((box + turn) % plan_.cluster == k_.block() % plan_.cluster,
-                [&] { k_.run("copy.tile.multicast", operands); });
-      } else {
-        k_.run(copy.mode == TileCopy::kOnce ? "copy.tile.once" : "copy.tile", operands);
-      }
-    });
-    if (shared) turn++;
+    Values operands = {copy.to, copy.source.map};
+    extend(operands, copy.at);
+    operands.push_back(stage.barrier);
+    if (copy.mode != TileCopy::kShared || plan_.cluster == 1) {
+      k_.when(copy.active, [&] { k_.run(copy.mode == TileCopy::kOnce ? "copy.tile.once" : "copy.tile", operands); });
+      continue;
+    }
+    operands.emplace_back((1 << plan_.cluster) - 1);
+    k_.when(copy.active & (k_.block() % plan_.cluster == turn % plan_.cluster), [&] { k_.run("copy.tile.multicast", operands); });
+    turn++;
   }
 }
 

@@ -7,13 +7,17 @@ namespace kgen {
 
 struct TileSource {
   Value map;
-  int box_bytes = 0;
-  int box_rows = 0;  ///< Along the second axis.
+  Value box_bytes;
 
   static TileSource of(Frame& k, const Expr& address, bool constant, const TensorMap& description) {
     int bytes = description.element == TensorMap::kB8 ? 1 : description.element == TensorMap::kB16 ? 2 : 4;
     for (const TensorMap::Axis& axis : description.axes) bytes *= axis.box;
-    return {.map = k.tensor_map(address, constant, description), .box_bytes = bytes, .box_rows = description.axes[1].box};
+    return {.map = k.tensor_map(address, constant, description), .box_bytes = Value::u32(bytes)};
+  }
+
+  /// This source where `condition` holds, and `other` elsewhere.
+  TileSource or_else(const Value& condition, const TileSource& other) const {
+    return {.map = select(condition, map, other.map), .box_bytes = select(condition, box_bytes, other.box_bytes)};
   }
 };
 
@@ -28,8 +32,7 @@ struct TileCopy {
   Values at;  ///< The coordinates of the box's first element, innermost first.
   Value to;
   Mode mode = kPlain;
-  /// So many boxes, perhaps none, follow one another along the second axis, and in shared memory.
-  Value boxes = Value::u32(1);
+  Value active = true;
 };
 
 }  // namespace kgen

@@ -221,7 +221,7 @@ class BlockGemm {
           for (int r = 0; index == 0 && r < boxes_[m].period; r++)
             copies.push_back({.source = weight_sources_[m],
                               .at = {start_of(m, Value::u32(r), step) / kUnit * (kUnit / 4), row / boxes_[m].period},
-                              .to = stage.data + (offset + r * weight_sources_[m].box_bytes),
+                              .to = stage.data + (weight_sources_[m].box_bytes * r + offset),
                               .mode = once ? TileCopy::kOnce : TileCopy::kPlain});
         }
         weights_->load(stage, copies);

@@ -18,7 +18,7 @@ struct Part {
         layout(c, p, t),
         order{.down = tokens.tiles(t.tokens),
               .across = ceil_div(Expr(p.matrices[0].outputs), layout.rows()),
-              .band = c.choose("gemm.band", 8)} {}
+              .band = c.choose("gemm.band", 4)} {}
 
   Products p;
   Int8Layout layout;

@@ -6,7 +6,7 @@
 namespace kgen {
 namespace {
 
-constexpr int kStrip = 16;
+std::optional<int64_t> number_of(const Dim& dim) { return Expr(dim).number(); }
 
 }  // namespace
 
@@ -20,8 +20,7 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
       stages_(std::min(Ring::most_stages(k, k.facts().shared_limit(), t.stage().bytes()),
                        k.facts().choose("gemm.stages", 8))) {
   if (!operands.gathers()) {
-    // Any expert's last tile may be as short as one token.
-    const Dim total = p.experts == kAbsent ? p.run : Dim(1);
+    const std::optional<int64_t> total = p.experts == kAbsent ? number_of(p.run) : std::nullopt;
     input_ = plan_rows(t.tokens, total, t.shares_input, [&](int rows) { return operands.input_source(k, rows); });
   }
   for (const Matrix& matrix : p.matrices) {
@@ -33,8 +32,8 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
                                               .stack = p.grouped ? p.stack_size : 0});
     };
     const TileCopy::Mode mode = t.shares_input ? TileCopy::kPlain : TileCopy::kShared;
-    weights_.push_back(transposed_ ? Rows{.count = depth_, .mode = mode, .whole = source(depth_)}
-                                   : plan_rows(t.columns, matrix.outputs, !t.shares_input, source));
+    weights_.push_back(transposed_ ? Rows{.count = depth_, .mode = mode, .boxes = {{depth_, source(depth_)}}}
+                                   : plan_rows(t.columns, number_of(matrix.outputs), !t.shares_input, source));
   }
   ring_.emplace(k, Ring::Plan{.stages = stages_,
                               .stage_bytes = t.stage().bytes(),
@@ -43,32 +42,33 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
                               .cluster = t.cluster});
 }
 
-WgmmaFeed::Rows WgmmaFeed::plan_rows(int count, const Dim& total, bool shared,
-                                   const std::function<TileSource(int)>& source) const {
+WgmmaFeed::Rows WgmmaFeed::plan_rows(int count, std::optional<int64_t> total, bool shared,
+                                     const std::function<TileSource(int)>& source) const {
+  const int longest = count / (shared ? t_.cluster : 1);
+  std::set<int> lengths = {longest};
+  if (total && *total % longest != 0) lengths.insert(static_cast<int>(*total % longest));
+  // Each map costs the host time at every launch, and a launch has room for only a few.
+  const int open_lengths = t_.matrices > 2 ? 1 : std::min(longest / 16, 4);
+  for (int i = 1; i < open_lengths && !total; i++) lengths.insert(longest * i / open_lengths);
+
   Rows rows{.count = count,
             .mode = shared ? TileCopy::kShared : TileCopy::kPlain,
-            .whole = source(count / (shared ? t_.cluster : 1))};
-  const int span = count * (shared ? 1 : t_.cluster);
-  const bool has_short_tiles = !total.is_fixed() || round_up(total.number, span) - total.number >= kStrip;
-  if (has_short_tiles && count > kStrip) rows.strips = source(kStrip);
+            .is_ragged = !total || *total % (int64_t{longest} * t_.cluster) != 0};
+  for (const int length : lengths) rows.boxes[length] = source(length);
   return rows;
 }
 
 void WgmmaFeed::add_copies(std::vector<TileCopy>& all, const Rows& rows, const Values& at, const Value& live,
                            const SharedTile& to) {
-  const Value is_whole = rows.strips ? live > rows.count - kStrip : Value(true);
-  for (int first = 0; first < rows.count; first += rows.whole.box_rows) {
-    Values own = at;
-    own[1] = at[1] + first;
-    all.push_back({.source = rows.whole,
-                   .at = own,
-                   .to = to.rows_from(first).address,
-                   .mode = rows.mode,
-                   .boxes = is_whole.to(Type::kU32)});
+  const auto& [longest, whole] = *rows.boxes.rbegin();
+  for (int first = 0; first < rows.count; first += longest) {
+    TileCopy copy{.source = whole, .at = at, .to = to.rows_from(first).address, .mode = rows.mode};
+    copy.at[1] = at[1] + first;
+    if (rows.is_ragged) copy.active = live > first;
+    for (auto box = std::next(rows.boxes.rbegin()); box != rows.boxes.rend(); ++box)
+      copy.source = box->second.or_else(live <= first + box->first, copy.source);
+    all.push_back(copy);
   }
-  if (!rows.strips) return;
-  const Value strips = select(is_whole, 0, ceil_div(live, kStrip));
-  all.push_back({.source = *rows.strips, .at = at, .to = to.address, .mode = rows.mode, .boxes = strips});
 }
 
 std::vector<TileCopy> WgmmaFeed::copies(const Value& stage, const GemmWork& work, const Value& row,

@@ -92,7 +92,7 @@ class StreamGemv {
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
         depth_(static_cast<int>(p.depth.number)),
-        ahead_(ring ? 0 : c.choose("gemv.ahead", t.has_long_rows() ? 1 : 2)),
+        ahead_(ring ? 0 : c.choose("gemv.ahead", 2)),
         partials_(k_.shared(kPartialBytes)),
         statistics_(k_.shared(int64_t{kWarpSize} * 4)),
         grids_(k_, p.weight_types()),

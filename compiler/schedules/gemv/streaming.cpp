@@ -6,8 +6,8 @@ int ring_budget(const Case& c, const Products& p) {
   // The driver keeps 1 KiB of an SM's shared memory for each block.
   const int half = c.target().shared_kib_per_sm / 2 - 1;
   const int whole = c.target().shared_kib_per_block;
-  // Several tokens need larger stages, and sums. Only dense weights on a large SM get by with half.
-  const bool half_suffices = p.most_tokens(c) == 1 || (!is_block(p.matrices[0].type) && whole > 128);
+  // Several tokens need larger stages, and sums. Only small dense weights on a large SM get by with half.
+  const bool half_suffices = p.most_tokens(c) == 1 || (!is_block(p.matrices[0].type) && whole > 128 && p.weight_bytes(c) <= kSmallWeights);
   return std::min(c.choose("ring.kib", p.weight_bytes(c) <= kLargeWeights && half_suffices ? half : whole), whole) << 10;
 }
 
