@@ -19,10 +19,10 @@ START = {
     "kStepOfAnOperandRow": 5e-4,
     "kStepOfACopiedRow": 9e-4,
     "kStageLatency": 0.8,
+    "kStepOfASharedRow": 5e-4,
     "kPerResult": 5e-5,
     "kPerSwappedResult": 1e-4,
-    "kPerProduct": 2.2e-9,
-    "kPerPaddedProduct": 3e-10,
+    "kPerPaddedProduct": 1e-9,
     "kPerL2Byte": 3e-8,
     "kPerByte": 3.2e-7,
     "kPerSharedWeightByte": 2.5e-7,
@@ -32,7 +32,7 @@ START = {
 
 
 def smooth_max(*terms: Any) -> Any:
-    return sum(term**6 for term in terms) ** (1 / 6)
+    return sum(term**4 for term in terms) ** (1 / 4)
 
 
 def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
@@ -46,10 +46,11 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
 
     slabs, width = np.where(d["swap"], columns, tokens) / 64, np.where(d["swap"], tokens, columns)
     stages = np.minimum((227 - np.where(d["swap"], 1, np.where(slabs == 3, 25, 16 * slabs + 1))) * 8 // (tokens + columns), 8)
+    shared_rows = np.where(d["share"], tokens, columns) * (cluster - 1)
     step = smooth_max(
         c["kStepOfAProduct"] * slabs * width,
         c["kStepOfAnOperandRow"] * slabs * (64 + width),
-        c["kStepOfACopiedRow"] * (tokens + columns),
+        c["kStepOfACopiedRow"] * (tokens + columns) + c["kStepOfASharedRow"] * shared_rows,
         c["kStageLatency"] / (stages - 1),
     )
     ending = np.where(d["swap"], c["kPerSwappedResult"], c["kPerResult"]) * tokens * columns
@@ -58,7 +59,7 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
 
     copied = tiles * cluster * (tokens / columns_apart + columns / tokens_apart) * steps * 128
     padded = tiles * cluster * tokens * columns * d["k"]
-    energy = c["kPerProduct"] * d["m"] * d["n"] * d["k"] + c["kPerPaddedProduct"] * padded + c["kPerL2Byte"] * copied
+    energy = c["kPerPaddedProduct"] * padded + c["kPerL2Byte"] * copied
     weights = 2 * d["n"] * d["k"]
     memory = c["kPerByte"] * (weights + 2 * d["m"] * (d["n"] + d["k"])) + c["kPerSharedWeightByte"] * weights * (down > 1)
     sums = parts * np.minimum(thin * cluster * tokens * columns, d["m"] * d["n"])

@@ -32,6 +32,9 @@ class Tile(NamedTuple):
         """Leaves out the tiles that could not win, and those for which a split changes nothing."""
         tokens = self.tokens * (1 if self.share else self.cluster)
         down, across = -(-m // tokens), -(-n // (self.outputs * (self.cluster if self.share else 1)))
+        shared, other = (self.tokens, self.outputs) if self.share else (self.outputs, self.tokens)
+        if self.cluster > 1 and shared < 0.7 * other:
+            return False
         blocks = down * across * self.cluster
         if self.tail and (blocks - 1) % SMS >= SMS // 2:
             return False

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMostGraphs = 48;
 /// A page table is at least this wide, so that short sequences share one graph.
-constexpr int64_t kFewestPages = 8;
+constexpr int64_t kFewestPages = 4;
 
 }  // namespace
 

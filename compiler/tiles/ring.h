@@ -27,9 +27,6 @@ class Ring {
   /// The whole block must construct it: it ends with a barrier.
   Ring(Builder& k, const Plan& plan);
 
-  /// Of all stages, which is free for other uses once every consumer is done with the last.
-  int memory() const { return data_; }
-
   struct Stage {
     Value data;
     Value barrier;  ///< Which the copiers arrive at, and which counts their bytes.

@@ -1,7 +1,7 @@
 // Warps with different jobs in one block, and the barriers among them.
 #pragma once
 
-#include "compiler/tiles/register_tile.h"
+#include "ir/thread/builder.h"
 
 namespace kgen {
 
@@ -27,7 +27,6 @@ class ConsumerBarrier {
  public:
   ConsumerBarrier(Builder& k, int warps) : k_(k), number_(k.barrier_numbers(1)), threads_(warps * kWarpSize) {}
 
-  int threads() const { return threads_; }
   void sync() const { k_.run("barrier.group", {number_, threads_}); }
 
  private:
@@ -35,11 +34,6 @@ class ConsumerBarrier {
   int number_;
   int threads_;
 };
-
-/// The consumers are two teams, which have summed the same tiles over different parts of K. Each gets the totals of its
-/// own half of the columns. They pass through the shared memory at `scratch`, once all are done with that.
-std::vector<RegisterTile> add_teams(Builder& k, const Value& team, const ConsumerBarrier& barrier, int scratch,
-                                    const std::vector<const RegisterTile*>& sums);
 
 /// One barrier for each of the first `warpgroups` warpgroups.
 class WarpgroupBarriers {

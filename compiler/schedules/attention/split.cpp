@@ -7,6 +7,7 @@
 #include "compiler/kernel/math.h"
 #include "compiler/schedules/attention/mma.h"
 #include "compiler/tiles/roles.h"
+#include "compiler/tiles/warp_products.h"
 
 namespace kgen {
 namespace {
@@ -219,7 +220,12 @@ void build_with(const Case& c, const AttentionShape& a) {
 
   const Case rest = c.where(negation(in_cluster));
   const AttentionTiles t = choose_tiles(c, a, 0);
-  const Expr parts = max(min(min(blocks / a.items(kRows), ceil_div(Expr(a.capacity), t.keys())), kMostParts), 1);
+  // Without dependent launch, the merging launch takes as long as a few steps do.
+  constexpr int kFewSteps = 4;
+  const Expr steps = ceil_div(Expr(a.capacity), t.keys());
+  const bool merging_is_slow = !c.has(Feature::kDependentLaunch) && has_mma_for(c, a.type);
+  const Expr most = merging_is_slow ? at_most(kFewSteps + 1, steps) * steps : steps;
+  const Expr parts = max(min(min(blocks / a.items(kRows), most), kMostParts), 1);
   Workspace& workspace = c.lowering().workspace;
   const Workspace::Slot shares =
       workspace.take(min(blocks * kRows, Expr(rows_of(a.op.shape)) * kMostParts) * share_bytes(a));

@@ -13,7 +13,7 @@ class FragmentDecoder {
   FragmentDecoder(Frame& k, const Blocks& blocks, DType type, const std::array<Address, 2>& rows, const Value& valid)
       : k_(k), blocks_(blocks), format_(blocks.format), type_(type), rows_(rows), valid_(valid) {}
 
-  /// Of `count` columns from `offset`, both multiples of 32. Calls go in order.
+  /// Of `count` columns from `offset`, both multiples of 128. Calls go in order.
   Values fragments(int offset, int count) {
     Values all;
     std::array<std::array<Value, 2>, 2> levels;

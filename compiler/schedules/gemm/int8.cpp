@@ -107,6 +107,7 @@ class Int8Gemm {
       feed.fetch_weights(stager, step + 1, step + 1 < end);
       stager.commit();
     };
+    const Values start = starting_sums(k_);
     feed.fetch_input(stager, first * chunks, true);
     feed.fetch_weights(stager, first, true);
     stager.commit();
@@ -124,7 +125,7 @@ class Int8Gemm {
         };
         if (overlaps && !staggers) fetch_next(step, chunk);
         for (int i = chunk; i < chunk + layout.input_chunks; i++)
-          add_chunk(k_, feed.weights(grids_, step), feed.tokens(step, i), sums, at_half);
+          add_chunk(k_, start, feed.weights(grids_, step), feed.tokens(step, i), sums, at_half);
         if (!doubled) k_.run("barrier");
         if (!overlaps) fetch_next(step, chunk);
         stager.land();

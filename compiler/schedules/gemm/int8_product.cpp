@@ -96,14 +96,6 @@ std::vector<Tokens> read_tokens(Frame& k, const TokenChunk& chunk, const Value& 
 /// Each needs its own `number`, or the assembler would see that it repeats the last.
 void keep_order(Frame& k, int number) { k.break_if(k.op("pin", {k.blocks()}) == kMaxGridX + number); }
 
-/// The assembler would write a constant into fresh registers for every product. It keeps what a shuffle gave.
-Values starting_sums(Frame& k) {
-  const Value start = k.lane() / 4 + kStartBits;
-  Values all;
-  for (int lane = 0; lane < 4; lane++) all.push_back(k.shuffle("from", start.as(Type::kI32), lane));
-  return all;
-}
-
 void take_minimums(Frame& k, const OwnAffines& own, const TokenChunk& tokens, RegisterTile& sums) {
   constexpr int kPitch = QuantisedInput::kTotalsBytes;
   Values a;
@@ -119,9 +111,16 @@ void take_minimums(Frame& k, const OwnAffines& own, const TokenChunk& tokens, Re
 
 }  // namespace
 
-void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
+/// The assembler would write a constant into fresh registers for every product. It keeps what a shuffle gave.
+Values starting_sums(Frame& k) {
+  const Value start = k.lane() / 4 + kStartBits;
+  Values all;
+  for (int lane = 0; lane < 4; lane++) all.push_back(k.shuffle("from", start.as(Type::kI32), lane));
+  return all;
+}
+
+void add_chunk(Frame& k, const Values& start, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
                std::vector<RegisterTile>& sums, const std::function<void(const Value&)>& at_half) {
-  const Values start = starting_sums(k);
   std::vector<OwnAffines> own;
   for (const WeightRows& run : rows) own.push_back(own_affines(k, run, tokens));
   for (size_t s = 0; s < rows.size(); s++)

@@ -22,8 +22,11 @@ struct TokenChunk {
   Value valid;  ///< Weights from this column on are another row's. It is a constant if there are none.
 };
 
+/// What the integer sums start from. It is made once, before the loop.
+Values starting_sums(Frame& k);
+
 /// sums[i] += rows[i] × tokens. `at_half` runs before each half of the chunk, and gets its number.
-void add_chunk(Frame& k, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
+void add_chunk(Frame& k, const Values& start, const std::vector<WeightRows>& rows, const TokenChunk& tokens,
                std::vector<RegisterTile>& sums, const std::function<void(const Value&)>& at_half);
 
 }  // namespace kgen

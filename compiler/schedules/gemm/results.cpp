@@ -9,6 +9,13 @@ constexpr size_t kBatch = 16;
 
 }  // namespace
 
+std::pair<Value, Value> steps_of_part(Frame& k, const Value& part, const Expr& parts, const Expr& steps) {
+  const auto start = [&](const Value& number) {
+    return number * k.narrow(steps / parts) + min(number, k.narrow(steps % parts));
+  };
+  return {start(part), start(part + 1)};
+}
+
 void Results::allow_splits(const Splitting& splitting) {
   const int pinned = case_.choose("gemm.splits", 0);
   const Expr room = pinned > 0 ? splitting.blocks * 4 : splitting.blocks;
@@ -20,13 +27,6 @@ void Results::allow_splits(const Splitting& splitting) {
   partials_ = case_.lowering().workspace.take(min(room * splitting.tile_size, most * p_.tokens * row) * 4);
   first_token_ = splitting.first_token;
   first_column_ = splitting.first_column;
-}
-
-std::pair<Value, Value> Results::steps_of(Frame& k, const Value& split, const Expr& steps) const {
-  const auto start = [&](const Value& part) {
-    return part * k.narrow(steps / splits_) + min(part, k.narrow(steps % splits_));
-  };
-  return {start(split), start(split + 1)};
 }
 
 size_t Results::first_matrix(size_t group) const {

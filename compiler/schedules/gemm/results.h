@@ -12,6 +12,9 @@ struct Piece {
   std::vector<Values> sums;
 };
 
+/// The first step of a part, and one past its last. It has at least one.
+std::pair<Value, Value> steps_of_part(Frame& k, const Value& part, const Expr& parts, const Expr& steps);
+
 class Results {
  public:
   static constexpr int kMostSplits = 32;
@@ -33,8 +36,9 @@ class Results {
   void allow_splits(const Splitting& splitting);
 
   const Expr& splits() const { return splits_; }
-  /// The steps of one part, of which there is at least one.
-  std::pair<Value, Value> steps_of(Frame& k, const Value& split, const Expr& steps) const;
+  std::pair<Value, Value> steps_of(Frame& k, const Value& split, const Expr& steps) const {
+    return steps_of_part(k, split, splits_, steps);
+  }
 
   void put_whole(Frame& k, size_t group, const TokenTile& tile, const std::vector<Piece>& pieces) const;
   void put_part(Frame& k, size_t group, const TokenTile& tile, const Value& split,

@@ -1,4 +1,7 @@
-// A model of the dense wgmma GEMM's time. Its constants are fitted to the times that `bench/sweep.py --fit` measures.
+// A model of the dense wgmma GEMM's time on an H100.
+//
+// A launch takes as long as the slowest of three things: the block with the most work, the power that all blocks draw,
+// and device memory. Near a tie they disturb one another, so each maximum is a smooth one.
 #include <cmath>
 
 #include "compiler/schedules/gemm/work_list.h"
@@ -6,22 +9,99 @@
 namespace kgen {
 namespace {
 
-// In microseconds.
-constexpr double kLaunch = 2.5;
-constexpr double kClock = 1 / 1750.0;
+// In microseconds. bench/fit_tile_costs.py prints these lines, from the times that bench/tile_times.py measures.
+constexpr double kLaunch = 2.05;
+constexpr double kClusterLaunch = 0.711;
+constexpr double kStepOfAProduct = 0.00106;
+constexpr double kStepOfAnOperandRow = 0.000591;
+constexpr double kStepOfACopiedRow = 0.000239;
+constexpr double kStageLatency = 0.852;
+constexpr double kStepOfASharedRow = 0.000726;
+constexpr double kPerResult = 3.77e-05;
+constexpr double kPerSwappedResult = 0.000107;
+constexpr double kPerPaddedProduct = 6.3e-10;
+constexpr double kPerL2Byte = 6.73e-08;
+constexpr double kPerByte = 3.52e-07;
+constexpr double kPerSharedWeightByte = 4.42e-08;
+constexpr double kReduce = 0.713;
+constexpr double kPerPartialSum = 2.42e-06;
+
+/// Two blocks that share their input wait for each other's weights, which on shapes outside the fit cost about this.
+constexpr double kPerAwaitedWeightByte = 0.3 * kPerByte;
+
+constexpr int kSms = 132;
+constexpr int kStepDepth = kPanel / 2;
+
+double smooth_max(std::initializer_list<double> terms) {
+  double sum = 0;
+  for (const double term : terms) sum += term * term * term * term;
+  return std::sqrt(std::sqrt(sum));
+}
+
+/// How WorkList deals out a call. It counts in clusters.
+struct Deal {
+  Deal(const WgmmaTiles& t, const GemmSize& size) {
+    const int64_t wave = kSms / t.cluster;
+    const int64_t down = ceil_div(size.tokens, t.cluster_tokens());
+    const int64_t across = ceil_div(size.outputs, t.cluster_columns());
+    const int64_t band =
+        std::max<int64_t>(WorkList::kUsualBand * t.tokens / t.cluster_tokens(), ceil_div(wave / 2, across));
+    const int64_t height = std::min(down, band);
+    const int64_t thin = std::min((down * across - 1) % wave / height + 1, across) * height;
+    const int64_t all_steps = ceil_div(size.depth, kStepDepth);
+    const int64_t most = std::min<int64_t>(all_steps / WorkList::kFewestSteps, Results::kMostSplits);
+    const int64_t splits = t.splits ? std::max<int64_t>(std::min(wave / thin, most), 1) : 1;
+    const int64_t all_waves = ceil_div(down * across, wave);
+    tiles = static_cast<double>(down) * static_cast<double>(across);
+    waves = static_cast<double>(all_waves);
+    longest_steps = (waves - 1) * static_cast<double>(all_steps) + static_cast<double>(ceil_div(all_steps, splits));
+    split_tiles = static_cast<double>(thin);
+    parts = static_cast<double>(splits);
+    shares_weights = down > 1;
+  }
+
+  double tiles, waves;
+  double longest_steps;  ///< Of the block that has the most.
+  double split_tiles, parts;
+  bool shares_weights;  ///< Several clusters read the same weights.
+};
+
+/// The slowest of the tensor cores, their reads of shared memory, the copy engine, and the latency of a stage.
+double step_time(const WgmmaTiles& t) {
+  constexpr int kUsualStages = 8;
+  const int rows = t.stage().rows;
+  const int panel_kib = t.swapped ? 0 : t.warpgroups() == 3 ? 24 : 16 * t.warpgroups();
+  const int stages = std::min(((226 - panel_kib) << 10) / t.stage().bytes(), kUsualStages);
+  const int shared_rows = (t.shares_input ? t.tokens : rows - t.tokens) * (t.cluster - 1);
+  return smooth_max({kStepOfAProduct * t.slabs() * t.width(), kStepOfAnOperandRow * t.slabs() * (kSlab + t.width()),
+                     kStepOfACopiedRow * rows + kStepOfASharedRow * shared_rows, kStageLatency / (stages - 1)});
+}
 
 }  // namespace
 
 double estimate_microseconds(const WgmmaTiles& t, const GemmSize& size) {
-  const int64_t tiles = ceil_div(size.tokens, t.tokens) * ceil_div(size.outputs, t.columns);
-  const int64_t steps = ceil_div(size.depth, 64);
-  const int64_t splits =
-      t.splits ? std::clamp<int64_t>(132 / std::max<int64_t>(tiles % 132, 1), 1, std::max<int64_t>(steps / 4, 1)) : 1;
-  const double step = std::max(t.slabs() * t.width() * 2, t.slabs() * (64 + t.width()) + t.stage().rows) * kClock;
-  const double waves = static_cast<double>(tiles / 132) + (tiles % 132 == 0 ? 0 : 1.0 / static_cast<double>(splits));
-  const double memory = static_cast<double>(size.outputs * size.depth * t.matrices) * 2 / 3e6;
-  return kLaunch + std::hypot(waves * (step * static_cast<double>(steps) + (t.swapped ? 2 : 1)), memory) +
-         (splits > 1 ? 3 : 0);
+  const Deal work(t, size);
+  const auto tokens = static_cast<double>(size.tokens);
+  const auto outputs = static_cast<double>(size.outputs) * t.matrices;
+  const auto depth = static_cast<double>(size.depth);
+  const int tile_sums = t.tokens * t.columns * t.matrices;
+  const double ending = (t.swapped ? kPerSwappedResult : kPerResult) * tile_sums;
+  const double longest = work.waves * ending + work.longest_steps * step_time(t);
+
+  // One wave of large tiles is bound by the tensor cores alone, so a cluster saves it nothing.
+  const bool saves = work.waves > 1 || tile_sums < 128 * 224;
+  const int copied_rows = saves ? t.cluster_tokens() + t.cluster_columns() * t.matrices : t.stage().rows * t.cluster;
+  const double copied = work.tiles * copied_rows * depth * 2;
+  const double power = kPerPaddedProduct * work.tiles * t.cluster * tile_sums * depth + kPerL2Byte * copied;
+
+  const double weights = 2 * outputs * depth;
+  const double memory = kPerByte * (weights + 2 * tokens * (outputs + depth)) +
+                        (work.shares_weights ? kPerSharedWeightByte * weights : 0);
+
+  const double partial_sums = work.parts * std::min(work.split_tiles * t.cluster * tile_sums, tokens * outputs);
+  const double adding = work.parts > 1 ? kReduce + kPerPartialSum * partial_sums : 0;
+  const double waiting = t.shares_input ? kPerAwaitedWeightByte * weights : 0;
+  return kLaunch + waiting + kClusterLaunch * (t.cluster - 1) + smooth_max({longest, power, memory}) + adding;
 }
 
 }  // namespace kgen

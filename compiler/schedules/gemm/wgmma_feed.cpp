@@ -6,6 +6,10 @@
 namespace kgen {
 namespace {
 
+/// Small stages come in greater numbers. That keeps more on its way, and keeps two blocks from sharing an SM while
+/// another stands idle.
+int usual_stages(const WgmmaTiles& t) { return t.stage().bytes() <= 14 << 10 ? 16 : 8; }
+
 std::optional<int64_t> number_of(const Dim& dim) { return Expr(dim).number(); }
 
 }  // namespace
@@ -18,7 +22,7 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
       depth_(kPanel / info(operands.type()).bytes),
       transposed_(operands.weights(p.matrices[0]).transposed),
       stages_(std::min(Ring::most_stages(k, k.facts().shared_limit(), t.stage().bytes()),
-                       k.facts().choose("gemm.stages", 8))) {
+                       k.facts().choose("gemm.stages", usual_stages(t)))) {
   if (!operands.gathers()) {
     const std::optional<int64_t> total = p.experts == kAbsent ? number_of(p.run) : std::nullopt;
     input_ = plan_rows(t.tokens, total, t.shares_input, [&](int rows) { return operands.input_source(k, rows); });

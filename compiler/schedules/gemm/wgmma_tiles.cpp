@@ -81,7 +81,8 @@ std::vector<WgmmaTiles> all_shapes(const Products& p, bool transposed) {
   return shapes;
 }
 
-/// Each shape alone and in both kinds of cluster, with and without splits. Pinned knobs narrow them down, as far as any are left.
+/// Each shape alone and in both kinds of cluster, with and without splits. Pinned knobs narrow them down, as far as any
+/// are left.
 std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transposed) {
   std::vector<WgmmaTiles> all;
   for (WgmmaTiles t : all_shapes(p, transposed)) {
@@ -89,7 +90,9 @@ std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transp
       t.splits = variant % 2 == 1;
       t.cluster = variant < 2 ? 1 : 2;
       t.shares_input = variant >= 4;
-      all.push_back(t);
+      // Sharing the much smaller operand saves little, and ties the two blocks together.
+      const int shared = t.shares_input ? t.tokens : t.stage().rows - t.tokens;
+      if (t.cluster == 1 || shared * 10 >= (t.stage().rows - shared) * 7) all.push_back(t);
     }
   }
   const auto keep = [&](int pinned, const auto& value_of) {
@@ -134,14 +137,14 @@ size_t fastest(const TokenRange& range, const std::vector<size_t>& chosen) {
 /// Each variant costs time to compile, so they are added one by one, for as long as some range is much slower than it
 /// could be.
 std::vector<size_t> choose_few(const std::vector<TokenRange>& ranges) {
-  constexpr size_t kMostVariants = 8;
+  constexpr size_t kMostVariants = 10;
   constexpr double kGoodEnough = 1.07;
   const auto slowdown = [](const TokenRange& range, const std::vector<size_t>& chosen) {
     return range.times[fastest(range, chosen)] / std::ranges::min(range.times);
   };
   std::vector<size_t> chosen;
   for (double worst = HUGE_VAL; worst > kGoodEnough && chosen.size() < kMostVariants;) {
-    // A high power makes the worst ranges count the most.
+    // Squares make the worst ranges count the most.
     std::vector<double> losses(ranges[0].times.size());
     chosen.emplace_back();
     for (size_t i = 0; i < losses.size(); i++) {
@@ -191,8 +194,8 @@ bool suits_few_tokens(const Case& c, const Products& p) {
            info(m.type).bytes == 2 && tensor_core_type(c, p) == m.type && c.dense_storage(m.weight) &&
            c.vector(p.linear ? p.depth : m.outputs, 8) == 8;
   };
-  return !p.grouped && !p.needs_statistics_first() &&
-         p.depth.is_fixed() && p.depth.number <= kLongestAxis && std::ranges::all_of(p.matrices, suits);
+  return !p.grouped && !p.needs_statistics_first() && p.depth.is_fixed() && p.depth.number <= kLongestAxis &&
+         std::ranges::all_of(p.matrices, suits);
 }
 
 /// Where wide experts meet few tokens each, the weights' arrival sets the pace, and tile copies keep more in flight.

@@ -27,7 +27,6 @@ struct Tiles {
 
   bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
 
-  bool has_long_rows() const { return team_warps > 4; }
   int team_threads() const { return team_warps * team_lanes; }
   int warps() const { return teams * team_threads() / kWarpSize; }
   /// Of a row in a stage.
@@ -57,7 +56,7 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
   // More warps make up for idle lanes, and for long rows, of which few fit a stage.
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
-  t.teams = std::max(c.choose("gemv.warps", t.has_long_rows() ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
+  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
   t.by_rows = GemvEpilogue::reorders(c, p);
   if (t.blocks && !t.by_rows) {
     t.team_lanes = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(t.slices)), kFewestLanes, kWarpSize);
@@ -87,12 +86,12 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        blocks_(streaming_blocks(p, t.most_rows, ring || t.has_long_rows() ? 1 : 2)),
+        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
         share_(k_, p, blocks_),
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
         depth_(static_cast<int>(p.depth.number)),
-        ahead_(ring ? 0 : c.choose("gemv.ahead", 2)),
+        ahead_(ring ? 0 : c.choose("gemv.ahead", 1)),
         partials_(k_.shared(kPartialBytes)),
         statistics_(k_.shared(int64_t{kWarpSize} * 4)),
         grids_(k_, p.weight_types()),
@@ -146,24 +145,20 @@ class StreamGemv {
     if (early) k_.await_previous();
   }
 
-  /// Asks L2 for a stage's rows. Past the end of a matrix's run, they are the next matrix's first.
+  /// Asks L2 for the rows of the stage that starts at `first`.
   void prefetch(size_t m, const Value& first) {
-    const Value own = first + k_.thread() / t_.team_threads() * t_.rows_each[m];
-    const Value count = epilogue_.rows(m).count;
-    const auto ask = [&](size_t matrix, const Value& row) {
-      const Value byte = slice() * row_bytes(p_.matrices[matrix], depth_) / t_.slices;
-      k_.when(row < epilogue_.rows(matrix).count, [&] { k_.run("prefetch", {row_address(matrix, row).value + byte}); });
-    };
+    const Value byte = slice() * row_bytes(p_.matrices[m], depth_) / t_.slices;
     for (int r = 0; r < t_.rows_each[m]; r++) {
-      ask(m, own + r);
-      if (m + 1 < p_.matrices.size()) ask(m + 1, own + r - ceil_div(count, stage_rows(m)) * stage_rows(m));
+      const Value row = first + k_.thread() / t_.team_threads() * t_.rows_each[m] + r;
+      k_.when(row < epilogue_.rows(m).count, [&] { k_.run("prefetch", {row_address(m, row).value + byte}); });
     }
   }
 
   void consume() {
     epilogue_.await_previous();
     pick_ = p_.pick(k_, share_.token);
-    for (int stage = 0; stage < ahead_; stage++) prefetch(0, Value::u32(int64_t{stage} * stage_rows(0)));
+    for (size_t m = 0; m < p_.matrices.size(); m++)
+      for (int stage = 0; stage < ahead_; stage++) prefetch(m, Value::u32(int64_t{stage} * stage_rows(m)));
     Var statistic = k_.variable(Value::f32(0));
     Values x;
     p_.with_statistics(k_, input_row_, t_.warps() * kWarpSize,
