@@ -10,12 +10,16 @@ namespace {
 constexpr int kQuad = 4;
 constexpr int kThreads = 256;
 constexpr int kSpan = 64;
-constexpr int kSplitBlocks = 2;  // For each SM, where K is split.
 
 struct Tiles {
   int rows, columns, depth;
   bool splits = false;
 
+  /// Two blocks on an SM leave each thread 128 registers.
+  int resident_blocks() const {
+    if (rows * columns == 128 * 128) return depth == 8 ? 2 : 1;
+    return splits ? 2 : 1;
+  }
   /// The threads form a grid of this many rows.
   int threads_down() const { return std::min(rows, kSpan) / kQuad; }
   int threads_across() const { return kThreads / threads_down(); }
@@ -115,9 +119,7 @@ class TiledGemm {
         input_(k_, p, p.tokens, t.rows, t.depth, true),
         factors_(p.scales() ? k_.shared(int64_t{t.rows} * 8) : 0) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_, p, outputs_, t.columns, t.depth, p.linear);
-    k_.function().resident_blocks = t.rows * t.columns == 128 * 128 && t.depth == 8 ? 2
-                                    : t.splits                                      ? kSplitBlocks
-                                                                                    : 1;
+    k_.function().resident_blocks = t.resident_blocks();
   }
 
   void build() {
@@ -130,7 +132,7 @@ class TiledGemm {
       results_.allow_splits({.tiles = count,
                              .tile_size = t_.rows * t_.columns,
                              .most = steps() / kFewestSteps,
-                             .blocks = Expr::named(kSmCountName) * kSplitBlocks});
+                             .blocks = Expr::named(kSmCountName) * t_.resident_blocks()});
       bound = saturating_product(bound, Results::kMostSplits);
     }
     // The next launch does not start early: its blocks would crowd onto some SMs and leave others idle.
@@ -281,9 +283,8 @@ Expr build_skinny(const Case& c, const Products& p, const TokenOrder& order) {
   int64_t fewest = 1;
   for (const int rows : {16, 32, 64, 128}) {
     const Case calls = c.between(p.tokens, fewest, rows == 128 ? most : rows);
-    const int columns = rows < 64 ? kColumns : 128;
-    if (calls.possible())
-      TiledGemm(calls, p, order, {.rows = rows, .columns = columns, .depth = 16, .splits = true}).build();
+    const Tiles t{.rows = rows, .columns = rows < 64 ? kColumns : 128, .depth = 16, .splits = true};
+    if (calls.possible()) TiledGemm(calls, p, order, t).build();
     fewest = rows + 1;
   }
   return at_most(p.tokens, most);

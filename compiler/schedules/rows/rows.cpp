@@ -63,7 +63,8 @@ void build_whole_rows(const Case& c, const Group& group) {
   const RowLayout layout = choose_layout(c, group);
   // The card starts about one block a nanosecond, so small blocks of short rows could not keep up with the memory.
   const bool has_many_rows = saturating_product(c.bound(count), layout.team) >= kManyThreads;
-  const int threads = has_many_rows ? 2 * kSmallestBlock : kSmallestBlock;
+  const bool holds_little = layout.vectors > 0 && layout.vectors * layout.width <= RowLayout::kMostVectors;
+  const int threads = has_many_rows && holds_little ? 2 * kSmallestBlock : kSmallestBlock;
   const int per_block = layout.team <= kWarpSize ? threads / layout.team : 1;
   Frame k(c, "rows", layout.team * per_block);
   // Left to itself, the assembler spills in the loops over a long row in order to fit more blocks.

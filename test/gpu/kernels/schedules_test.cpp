@@ -50,15 +50,84 @@ INSTANTIATE_TEST_SUITE_P(
                     "gemm.splits=3 gemm.stages=2 ring.evict_first=0 ring.in_flight=1",
                     "gemm.splits=1 gemm.stages=16 ring.kib=227", "wgmma=0 gemm.splits=4"));
 
-// The narrower tiles fill one wave of 132 blocks, and end in a part of a panel.
-TEST(Gemm, TilesThatAreNarrowedToTheirWave) {
+class DenseTiles : public testing::TestWithParam<const char*> {};
+
+// The second shape has more tiles than the three simulated SMs, so that there is a last wave to split.
+TEST_P(DenseTiles, RaggedOnBothSides) {
   Subject(R"(
-    kernel residual(x: f16[500, 16], w: f16[7160, 16], r: f16[500, 7160]) -> (y: f16[500, 7160]) { y = linear(x, w) + r }
-    kernel pair(x: bf16[250, 16], a: bf16[6136, 16], b: bf16[6136, 16]) -> (y: f32[250, 6136]) {
+    kernel residual(x: f16[M, 584], w: f16[424, 584], r: f16[M, 424]) -> (y: f16[M, 424]) where M <= 256 {
+      y = linear(x, w) + r
+    }
+    kernel fixed(x: bf16[401, 1096], const w: bf16[600, 1096]) -> (y: f32[401, 600]) { y = linear(x, w) }
+    kernel pair(x: bf16[70, 520], a: bf16[200, 520], b: bf16[200, 520]) -> (y: bf16[70, 200]) {
       y = linear(x, a) * linear(x, b)
+    }
+    kernel columns(x: f16[100, 520], w: f16[520, 328]) -> (y: f32[100, 328]) { y = matmul(x, w) })",
+          pins(GetParam()), kHopper)
+      .expect_all_match({{{"M", 10}}, {{"M", 197}}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Schedules, DenseTiles,
+                         testing::Values("gemm.swap=1 gemm.tokens=32 gemm.outputs=64 gemm.tail=1",
+                                         "gemm.swap=1 gemm.tokens=208 gemm.outputs=128 gemm.cluster=2 gemm.share=1",
+                                         "gemm.swap=0 gemm.tokens=192 gemm.outputs=160 gemm.cluster=2 gemm.share=0",
+                                         "gemm.swap=0 gemm.tokens=64 gemm.outputs=96 gemm.cluster=2 gemm.tail=1",
+                                         "gemm.swap=0 gemm.tokens=128 gemm.outputs=224 gemm.cluster=1 gemm.tail=0"));
+
+TEST(Gemm, DenseTilesThatTheCostModelPicks) {
+  Subject("kernel k(x: bf16[M, 192], const w: bf16[3000, 192]) -> (y: bf16[M, 3000]) { y = linear(x, w) }", "", kHopper)
+      .expect_all_match({{{"M", 2}}, {{"M", 17}}, {{"M", 65}}, {{"M", 200}}, {{"M", 520}}});
+}
+
+TEST(Gemm, TeamsShareTheRowsOfBlockWeights) {
+  for (const char* choices : {"gemm.teams=2 gemm.cluster=1", "gemm.teams=2 gemm.cluster=2", "gemm.teams=1"})
+    Subject(R"(
+      kernel odd_steps(x: f16[M, 1280], const w: q4_k[200, 1280], r: f32[M, 200]) -> (y: f16[M, 200]) where M <= 64 {
+        y = linear(x, w) + r
+      }
+      kernel two(x: bf16[50, 608], const a: q8_0[72, 608], const b: mxfp4[136, 608]) -> (y: f32[50, 72], z: f32[50, 136]) {
+        y = linear(x, a)
+        z = linear(x, b)
+      })",
+            pins(choices), kHopper)
+        .expect_all_match({{{"M", 33}}, {{"M", 64}}});
+}
+
+class Int8Choices : public testing::TestWithParam<const char*> {};
+
+TEST_P(Int8Choices, BlockWeights) {
+  Subject(R"(
+    kernel one(x: f16[M, 768], const w: q4_k[266, 768]) -> (y: f16[M, 266]) where M <= 200 { y = linear(x, w) }
+    kernel pair(x: f32[135, 512], const a: q6_k[136, 512], const b: iq2_xs[136, 512]) -> (y: f32[135, 136]) {
+      h = rmsnorm(x)
+      y = silu(linear(h, a)) * linear(h, b)
+    }
+    kernel tail(x: f16[21, 608], const a: q5_1[136, 608], const b: iq4_nl[40, 608]) -> (y: f32[21, 136], z: f32[21, 40]) {
+      y = linear(x, a)
+      z = linear(x, b)
     })",
-          "", kHopper)
-      .expect_all_match();
+          pins(GetParam()), {"sm_75", "sm_89"})
+      .expect_all_match({{{"M", 45}}, {{"M", 131}}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Schedules, Int8Choices,
+                         testing::Values("gemm.tile=0 gemm.splits=3", "gemm.tile=1 gemm.buffers=1 gemm.band=2",
+                                         "gemm.tile=2 gemm.buffers=2 gemm.splits=1", "int8=0"));
+
+TEST(Gemv, UpToEightTokensOnEveryKindOfCard) {
+  Subject(for_types("kernel k_$(x: f32[M, 2304], const a: $[264, 2304], const b: $[264, 2304]) -> (y: f32[M, 264]) "
+                    "where M <= 8 { h = rmsnorm(x)\n y = silu(linear(h, a)) * linear(h, b) }",
+                    {DType::kF16, DType::kBf16, DType::kQ6K, DType::kIq3S}),
+          "", {"sm_61", "sm_75", "sm_89", "sm_90a"})
+      .expect_all_match({{{"M", 2}}, {{"M", 5}}, {{"M", 8}}});
+}
+
+TEST(Gemm, SkinnyF32SplitsK) {
+  Subject(R"(
+    kernel columns(x: f32[M, 1030], const w: f32[1030, 260]) -> (y: f32[M, 260]) { y = matmul(x, w) }
+    kernel rows(x: f32[M, 1028], const w: f32[132, 1028]) -> (y: f32[M, 132]) { y = linear(x, w) })",
+          "", {"sm_61", "sm_90a"}, 16)
+      .expect_all_match({{{"M", 20}}, {{"M", 64}}});
 }
 
 class AttentionChoices : public testing::TestWithParam<const char*> {};
@@ -85,6 +154,16 @@ INSTANTIATE_TEST_SUITE_P(
                     "attention.keys=64 attention.turns=1 attention.registers=0 attention.warps=8 attention.blocks=1",
                     "attention.keys=32 attention.stages=6 attention.warps=1 attention.blocks=4",
                     "wgmma=0 attention.warps=2 attention.stages=4"));
+
+TEST(Attention, LargeHeadsOnEveryKindOfCard) {
+  Subject(for_types("kernel k256_$(q: f32[1, S, 4, 256], k: $[1, T, 2, 256], v: $[1, T, 2, 256]) -> "
+                    "(y: f32[1, S, 4, 256]) { y = attention(q, k, v) }\n"
+                    "kernel k512_$(q: f16[1, S, 2, 512], k: $[1, T, 1, 512], v: $[1, T, 1, 512]) -> "
+                    "(y: f16[1, S, 2, 512]) { y = attention(q, k, v, window = 280) }",
+                    {DType::kF16, DType::kQ8_0}),
+          "", {"sm_61", "sm_75", "sm_89", "sm_90a"}, 8)
+      .expect_all_match({{{"S", 1}, {"T", 333}}, {{"S", 19}, {"T", 70}}});
+}
 
 // Scores of about 10^10, whose exponents f32 cannot hold to the nearest integer.
 TEST(Attention, LargeLogitsPickTheLargestKey) {

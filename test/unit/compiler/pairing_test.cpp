@@ -66,6 +66,7 @@ class Exercise {
     const int first = values_ + 1;
     body_ += join(results, ", ", [&](const auto& type) { return strf("%v{}: {}", ++values_, name_of(*type)); });
     body_ += strf("{}{} {}\n", results.empty() ? "" : " = ", row.name, join(arguments));
+    if (row.feature == Feature::kWgmma && row.in_place) body_ += "wgmma.commit\nwgmma.wait 0\n";
     for (size_t i = 0; i < results.size(); i++) {
       std::string value = strf("%v{}", first + i);
       if (results[i] == Type::kI1) value = define(Type::kU32, "convert " + value);

@@ -36,15 +36,15 @@ TEST(Wgmma, TheAssemblerKeepsItAsynchronous) {
     EXPECT_THAT(assemble_for_hopper(source).log, testing::Not(kHasANote)) << source;
 }
 
-TEST(Wgmma, TheAssemblerNotesSumsThatAreReadInFlight) {
+// The sums are set between two products of one group, so the assembler must put a wait between them.
+TEST(Wgmma, TheAssemblerNotesProductsThatItCannotOverlap) {
   const Assembled result = assemble_for_hopper(R"(thread kernel k(inout y: f32[4]) {
     launch main(y) grid(1)
     function main(%y: ptr) threads(128) shared(16384) {
       wgmma.fence
       %a: f32, %b: f32, %c: f32, %d: f32 = wgmma.f16 0.0, 0.0, 0.0, 0.0, 0, 512, 0
-      wgmma.commit
-      %early: f32 = add %a, %b
-      %e: f32, %f: f32, %g: f32, %h: f32 = wgmma.f16 %early, %b, %c, %d, 0, 512, 1
+      %late: f32 = load.global %y
+      %e: f32, %f: f32, %g: f32, %h: f32 = wgmma.f16 %late, %b, %c, %d, 0, 512, 1
       wgmma.commit
       wgmma.wait 0
       store.global %y, %e, %f, %g, %h
