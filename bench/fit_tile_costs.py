@@ -1,6 +1,6 @@
 """Fits the constants of compiler/schedules/gemm/wgmma_cost.cpp to the times of tile_times.py. Needs SciPy.
 
-The formula here is that file's, which explains it.
+The formula here is that file's, which explains it, less its two corrections.
 """
 
 import argparse
@@ -41,8 +41,9 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
     down, across = np.ceil(d["m"] / tokens / tokens_apart), np.ceil(d["n"] / columns / columns_apart)
     tiles, wave, steps = down * across, SMS // cluster, np.ceil(d["k"] / 64)
     height = np.minimum(down, np.maximum(16 // tokens_apart, np.ceil(wave // 2 / across)))
-    thin = np.minimum((tiles - 1) % wave // height + 1, across) * height
-    parts = np.where(d["tail"], np.clip(np.minimum(wave // thin, steps // 4), 1, 32), 1)
+    last_wave = (tiles - 1) % wave + 1
+    thin = np.minimum(np.ceil(last_wave / height), across) * height
+    parts = np.where(d["tail"] * (last_wave <= thin), np.clip(np.minimum(wave // thin, steps // 4), 1, 32), 1)
 
     slabs, width = np.where(d["swap"], columns, tokens) / 64, np.where(d["swap"], tokens, columns)
     stages = np.minimum((227 - np.where(d["swap"], 1, np.where(slabs == 3, 25, 16 * slabs + 1))) * 8 // (tokens + columns), 8)
@@ -57,7 +58,9 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
     waves = np.ceil(tiles / wave)
     longest = waves * ending + ((waves - 1) * steps + np.ceil(steps / parts)) * step
 
-    copied = tiles * cluster * (tokens / columns_apart + columns / tokens_apart) * steps * 128
+    saves = (waves > 1) | (tokens * columns < 128 * 224)
+    copied_rows = np.where(saves, tokens / columns_apart + columns / tokens_apart, tokens + columns)
+    copied = tiles * cluster * copied_rows * steps * 128
     padded = tiles * cluster * tokens * columns * d["k"]
     energy = c["kPerPaddedProduct"] * padded + c["kPerL2Byte"] * copied
     weights = 2 * d["n"] * d["k"]

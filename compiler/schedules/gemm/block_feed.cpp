@@ -17,7 +17,7 @@ Depths usual_depths(const BlockTiles& t, int64_t weight_bytes) {
   constexpr int64_t kTinyWeights = 10'000'000;
   if (t.tokens > 64) return {.stages = 8, .in_flight = 8};
   if (weight_bytes > kLargeWeights) return {.stages = 4, .in_flight = 4};
-  if (t.teams > 1) return {.stages = 4, .in_flight = 2};
+  if (t.teams > 1) return {.stages = 3, .in_flight = 3};
   if (weight_bytes > kTinyWeights) return {.stages = 3, .in_flight = 2};
   return {.stages = t.tokens > 32 ? 3 : 2, .in_flight = 1};
 }
@@ -48,13 +48,6 @@ BlockFeed::BlockFeed(Frame& k, const Products& p, const Operands& operands, cons
       grids_(k, p.weight_types()),
       input_layout_{.rows = t.tokens, .row_bytes = BlockTiles::kChunk * t.teams * 2},
       input_source_(operands.input_source(k, t.tokens)) {
-  if (k.facts().choose("x", 0) & 1) {
-    TensorMap map{.element = TensorMap::kB16, .swizzled = true};
-    map.axes.push_back({.size = 64, .box = 64});
-    map.axes.push_back({.size = operands.order().packed_rows(), .stride = operands.input().pitch, .box = t.tokens});
-    map.axes.push_back({.size = Expr(p.depth) / 64, .stride = 128, .box = input_layout_.panels()});
-    input_source_ = TileSource::of(k, operands.input().address, operands.input().constant, map);
-  }
   int weight_bytes = 0;
   p.for_each_group([&](const Group& group, size_t first) {
     const int rows = t.slabs_of(group) * t.slab_rows();
@@ -141,11 +134,8 @@ void BlockFeed::fetch_input(const BlockWork& work) {
     k_.when(k_.lane() == 0, [&] {
       const SharedTile tile{.address = stage.data, .layout = input_layout_};
       std::vector<TileCopy> copies;
-      if (k_.facts().choose("x", 0) & 1)
-        copies.push_back({.source = input_source_, .at = {0, row, column / 64}, .to = tile.panel(0)});
-      else
-        for (int i = 0; i < tile.layout.panels(); i++)
-          copies.push_back({.source = input_source_, .at = {column + i * kPanel / 2, row}, .to = tile.panel(i)});
+      for (int i = 0; i < tile.layout.panels(); i++)
+        copies.push_back({.source = input_source_, .at = {column + i * kPanel / 2, row}, .to = tile.panel(i)});
       input_->load(stage, copies);
     });
   });

@@ -26,8 +26,10 @@ constexpr double kPerSharedWeightByte = 4.42e-08;
 constexpr double kReduce = 0.713;
 constexpr double kPerPartialSum = 2.42e-06;
 
-/// Two blocks that share their input wait for each other's weights, which on shapes outside the fit cost about this.
+// Two corrections come from shapes outside the fit. Blocks that share their input wait for each other's weights, where
+// those are the larger operand. And near a tie, the tile without a cluster is the faster one.
 constexpr double kPerAwaitedWeightByte = 0.3 * kPerByte;
+constexpr double kClusterMargin = 0.4;
 
 constexpr int kSms = 132;
 constexpr int kStepDepth = kPanel / 2;
@@ -47,10 +49,11 @@ struct Deal {
     const int64_t band =
         std::max<int64_t>(WorkList::kUsualBand * t.tokens / t.cluster_tokens(), ceil_div(wave / 2, across));
     const int64_t height = std::min(down, band);
-    const int64_t thin = std::min((down * across - 1) % wave / height + 1, across) * height;
+    const int64_t last_wave = (down * across - 1) % wave + 1;
+    const int64_t thin = std::min(ceil_div(last_wave, height), across) * height;
     const int64_t all_steps = ceil_div(size.depth, kStepDepth);
     const int64_t most = std::min<int64_t>(all_steps / WorkList::kFewestSteps, Results::kMostSplits);
-    const int64_t splits = t.splits ? std::max<int64_t>(std::min(wave / thin, most), 1) : 1;
+    const int64_t splits = t.splits && last_wave <= thin ? std::max<int64_t>(std::min(wave / thin, most), 1) : 1;
     const int64_t all_waves = ceil_div(down * across, wave);
     tiles = static_cast<double>(down) * static_cast<double>(across);
     waves = static_cast<double>(all_waves);
@@ -100,8 +103,9 @@ double estimate_microseconds(const WgmmaTiles& t, const GemmSize& size) {
 
   const double partial_sums = work.parts * std::min(work.split_tiles * t.cluster * tile_sums, tokens * outputs);
   const double adding = work.parts > 1 ? kReduce + kPerPartialSum * partial_sums : 0;
-  const double waiting = t.shares_input ? kPerAwaitedWeightByte * weights : 0;
-  return kLaunch + waiting + kClusterLaunch * (t.cluster - 1) + smooth_max({longest, power, memory}) + adding;
+  const double waiting = t.shares_input && outputs > tokens ? kPerAwaitedWeightByte * weights : 0;
+  const double clustering = t.cluster > 1 ? kClusterLaunch + kClusterMargin + waiting : 0;
+  return kLaunch + clustering + smooth_max({longest, power, memory}) + adding;
 }
 
 }  // namespace kgen

@@ -31,11 +31,14 @@ WorkList::WorkList(const Case& c, const Products& p, const Operands& operands, c
   const Expr wave = clusters();
   const bool all = c.choose("gemm.splits", 0) > 1;
   const Expr height = all ? order_.down : min(order_.down, order_.band);
-  const Expr width = all ? order_.across : min((order_.count() - 1) % wave / height + 1, order_.across);
+  const Expr last_wave = (order_.count() - 1) % wave + 1;
+  const Expr width = all ? order_.across : min(ceil_div(last_wave, height), order_.across);
   split_tiles_ = width * height;
+  // Splitting only some of the last wave's tiles would make it longer.
+  const Expr helps = all ? 1 : at_most(last_wave, split_tiles_);
   results.allow_splits({.tiles = split_tiles_,
                         .tile_size = t.tokens * t.columns * t.matrices * t.cluster,
-                        .most = steps_ / kFewestSteps,
+                        .most = helps * (steps_ / kFewestSteps),
                         .blocks = wave,
                         .first_token = (order_.down - height) * t.cluster_tokens(),
                         .first_column = (order_.across - width) * t.cluster_columns()});

@@ -26,6 +26,7 @@ struct Tiles {
   std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
 
   bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
+  bool alone = false;    ///< One large block takes the place of two on an SM, since each must quantise the whole input.
 
   int team_threads() const { return team_warps * team_lanes; }
   int warps() const { return teams * team_threads() / kWarpSize; }
@@ -56,7 +57,9 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
   // More warps make up for idle lanes, and for long rows, of which few fit a stage.
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
-  t.teams = std::max(c.choose("gemv.warps", t.team_warps > 4 ? 15 : sparse ? 12 : 8) / t.team_warps, 1);
+  t.alone = t.blocks && !ring && !p.grouped;
+  const int usual_warps = t.team_warps > 4 ? 15 : sparse ? 12 : 8;
+  t.teams = std::max(c.choose("gemv.warps", t.alone ? 16 : usual_warps) / t.team_warps, 1);
   t.by_rows = GemvEpilogue::reorders(c, p);
   if (t.blocks && !t.by_rows) {
     t.team_lanes = std::clamp(static_cast<int>(std::bit_ceil<unsigned>(t.slices)), kFewestLanes, kWarpSize);
@@ -86,7 +89,7 @@ class StreamGemv {
       : k_(c, "gemv", (t.warps() + (ring ? 1 : 0)) * kWarpSize),
         p_(p),
         t_(t),
-        blocks_(streaming_blocks(p, t.most_rows, ring ? 1 : 2)),
+        blocks_(streaming_blocks(p, t.most_rows, ring || t.alone ? 1 : 2)),
         share_(k_, p, blocks_),
         input_row_(p.grouped ? p.input_row(k_, share_.token) : Value::u32(0)),
         epilogue_(k_, p, share_, t.warps()),
@@ -101,7 +104,7 @@ class StreamGemv {
       scales_ = k_.shared(int64_t{depth_} / kGroup * 4);
     }
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() <= 512 ? 2 : 1;
+    k_.function().resident_blocks = k_.threads() <= 512 && !t.alone ? 2 : 1;
   }
 
   static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
@@ -145,20 +148,20 @@ class StreamGemv {
     if (early) k_.await_previous();
   }
 
-  /// Asks L2 for the rows of the stage that starts at `first`.
-  void prefetch(size_t m, const Value& first) {
-    const Value byte = slice() * row_bytes(p_.matrices[m], depth_) / t_.slices;
-    for (int r = 0; r < t_.rows_each[m]; r++) {
-      const Value row = first + k_.thread() / t_.team_threads() * t_.rows_each[m] + r;
-      k_.when(row < epilogue_.rows(m).count, [&] { k_.run("prefetch", {row_address(m, row).value + byte}); });
+  /// Asks L2 for the first rows while the input is quantised. Any earlier, the input's loads would queue behind them.
+  void prefetch_first() {
+    const Value byte = slice() * row_bytes(p_.matrices[0], depth_) / t_.slices;
+    for (int stage = 0; stage < ahead_; stage++) {
+      for (int r = 0; r < t_.rows_each[0]; r++) {
+        const Value row = k_.thread() / t_.team_threads() * t_.rows_each[0] + (stage * stage_rows(0) + r);
+        k_.when(row < epilogue_.rows(0).count, [&] { k_.run("prefetch", {row_address(0, row).value + byte}); });
+      }
     }
   }
 
   void consume() {
     epilogue_.await_previous();
     pick_ = p_.pick(k_, share_.token);
-    for (size_t m = 0; m < p_.matrices.size(); m++)
-      for (int stage = 0; stage < ahead_; stage++) prefetch(m, Value::u32(int64_t{stage} * stage_rows(m)));
     Var statistic = k_.variable(Value::f32(0));
     Values x;
     p_.with_statistics(k_, input_row_, t_.warps() * kWarpSize,
@@ -203,6 +206,7 @@ class StreamGemv {
           return x;
         }));
       }
+      if (start == 0) prefetch_first();
       for (int first = start; first < std::min(start + batch, items); first += threads) {
         const Quantised q = quantise(k_, loaded[(first - start) / threads], lanes);
         k_.when(is_live(first), [&] {
@@ -251,7 +255,6 @@ class StreamGemv {
     const int pitch = t_.pitch(p_.matrices[m], depth_);
     const Value own = k_.thread() / t_.team_threads() * each;
     k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& first) {
-      if (ahead_ > 0) prefetch(m, first + ahead_ * stage_rows(m));
       Values sums(each);
       const auto use = [&](const std::optional<Value>& stage) {
         for (int r = 0; r < each; r++) {
@@ -286,7 +289,7 @@ class StreamGemv {
   Pick pick_;  ///< Each role finds it for itself.
   GemvEpilogue epilogue_;
   int depth_;
-  int ahead_;  ///< Without a ring, the stages that are prefetched ahead of the loads.
+  int ahead_;  ///< Without a ring, the stages of block weights that are prefetched.
   int partials_, statistics_, levels_ = 0, scales_ = 0;
   StagedGrids grids_;
   ConsumerBarrier consumers_;
