@@ -46,7 +46,9 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
     parts = np.where(d["tail"] * (last_wave <= thin), np.clip(np.minimum(wave // thin, steps // 4), 1, 32), 1)
 
     slabs, width = np.where(d["swap"], columns, tokens) / 64, np.where(d["swap"], tokens, columns)
-    stages = np.minimum((227 - np.where(d["swap"], 1, np.where(slabs == 3, 25, 16 * slabs + 1))) * 8 // (tokens + columns), 8)
+    stages = np.minimum(
+        (227 - np.where(d["swap"], 1, np.where(slabs == 3, 25, 16 * slabs + 1))) * 8 // (tokens + columns), 8
+    )
     shared_rows = np.where(d["share"], tokens, columns) * (cluster - 1)
     step = smooth_max(
         c["kStepOfAProduct"] * slabs * width,
@@ -64,7 +66,9 @@ def estimate(c: dict[str, float], d: dict[str, Any]) -> Any:
     padded = tiles * cluster * tokens * columns * d["k"]
     energy = c["kPerPaddedProduct"] * padded + c["kPerL2Byte"] * copied
     weights = 2 * d["n"] * d["k"]
-    memory = c["kPerByte"] * (weights + 2 * d["m"] * (d["n"] + d["k"])) + c["kPerSharedWeightByte"] * weights * (down > 1)
+    memory = c["kPerByte"] * (weights + 2 * d["m"] * (d["n"] + d["k"])) + c["kPerSharedWeightByte"] * weights * (
+        down > 1
+    )
     sums = parts * np.minimum(thin * cluster * tokens * columns, d["m"] * d["n"])
     adding = (parts > 1) * (c["kReduce"] + c["kPerPartialSum"] * sums)
     return c["kLaunch"] + c["kClusterLaunch"] * (cluster - 1) + smooth_max(longest, energy, memory) + adding

@@ -85,7 +85,7 @@ def measure(case: Case, kernel: kgen.Kernel) -> list[object]:
     def on_copies(function: Callable[..., torch.Tensor]) -> Callable[[int], object]:
         return lambda i: function(*inputs[i])
 
-    ours, *theirs = race([on_copies(function) for function in (kernel, *case.peers)], len(inputs))
+    ours, *theirs = race([on_copies(kernel), *map(on_copies, case.peers)], len(inputs))
     wanted = case.peers[-1](*(x.double() for x in inputs[0]))
     errors = (error(function(*inputs[0]), wanted) for function in (kernel, case.peers[0]))
     return [case.name, ours, min(theirs), min(theirs) / ours, "{:.1e} / {:.1e}".format(*errors)]

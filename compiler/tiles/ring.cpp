@@ -71,7 +71,8 @@ void Ring::start_copies(const Stage& stage, const std::vector<TileCopy>& copies)
       continue;
     }
     operands.emplace_back((1 << plan_.cluster) - 1);
-    k_.when(copy.active & (k_.block() % plan_.cluster == turn % plan_.cluster), [&] { k_.run("copy.tile.multicast", operands); });
+    k_.when(copy.active & (k_.block() % plan_.cluster == turn % plan_.cluster),
+            [&] { k_.run("copy.tile.multicast", operands); });
     turn++;
   }
 }

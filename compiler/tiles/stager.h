@@ -10,8 +10,7 @@ class Stager {
  public:
   Stager(Frame& k, bool asynchronous) : k_(k), asynchronous_(asynchronous) {}
 
-  /// Where `active`, starts a unit's way to `to`. One that is not `inside` is not read, and
-  /// becomes zeros.
+  /// Where `active`, starts a unit's way to `to`. One that is not `inside` is not read, and becomes zeros.
   void copy(const Value& to, const Address& from, const Value& active, const Value& inside = true);
   /// The same for four words that the thread has computed. They always wait in registers.
   void put(const Value& to, const Values& words, const Value& active);

@@ -78,8 +78,7 @@ void Int8Feed::fetch_weights(Stager& stager, const Value& step, const Value& wan
         const Value inside = is_needed ? Value(true) : own + byte < bytes + skew;
         // Past the end of K the weights are still read, so there they must be zeros.
         const Value active = whole_steps ? inside : own + byte < slab.units * kUnit;
-        stager.copy(to + byte, start.plus(byte), wanted & active,
-                    whole_steps ? Value(true) : inside);
+        stager.copy(to + byte, start.plus(byte), wanted & active, whole_steps ? Value(true) : inside);
       }
     }
   }

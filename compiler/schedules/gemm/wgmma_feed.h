@@ -30,9 +30,9 @@ class WgmmaFeed {
   Value slab_start(const Value& warpgroup, int slab) const;
 
  private:
-  /// The rows of the input, or of one matrix of weights. The copy engine takes some four times as long to fill a row with
-  /// zeros as to copy it. So a copy that would reach past the edge takes a shorter box, and the other rows keep what they
-  /// held, whose sums nobody reads.
+  /// The rows of the input, or of one matrix of weights. The copy engine takes some four times as long to fill a row
+  /// with zeros as to copy it. So a copy that would reach past the edge takes a shorter box, and the other rows keep
+  /// what they held, whose sums nobody reads.
   struct Rows {
     int count;  ///< Of a tile.
     TileCopy::Mode mode;
@@ -40,7 +40,8 @@ class WgmmaFeed {
     bool is_ragged = false;
   };
   /// `total` is the number of rows that the tiles cover, if that is fixed.
-  Rows plan_rows(int count, std::optional<int64_t> total, bool shared, const std::function<TileSource(int)>& source) const;
+  Rows plan_rows(int count, std::optional<int64_t> total, bool shared,
+                 const std::function<TileSource(int)>& source) const;
   /// Of the tile that starts at `at`, and has `live` rows before the edge.
   static void add_copies(std::vector<TileCopy>& all, const Rows& rows, const Values& at, const Value& live,
                          const SharedTile& to);

@@ -188,7 +188,8 @@ Tiles dense_tiles(const Case& c, const Products& p, bool ring) {
   const int64_t units = ceil_div(depth, unit);
   const int64_t stages = ceil_div(units, roomy ? kMostWarps : 8);
   const int64_t warps = c.choose("mma.warps", static_cast<int>(ceil_div(units, stages)));
-  return {.unit = unit, .warps = static_cast<int>(std::min(warps, units)), .tiles = c.choose("mma.tiles", roomy ? 16 : 8)};
+  return {
+      .unit = unit, .warps = static_cast<int>(std::min(warps, units)), .tiles = c.choose("mma.tiles", roomy ? 16 : 8)};
 }
 
 Tiles block_tiles(const Case& c, const Products& p, bool ring) {

@@ -7,8 +7,10 @@ int ring_budget(const Case& c, const Products& p) {
   const int half = c.target().shared_kib_per_sm / 2 - 1;
   const int whole = c.target().shared_kib_per_block;
   // Several tokens need larger stages, and sums. Only small dense weights on a large SM get by with half.
-  const bool half_suffices = p.most_tokens(c) == 1 || (!is_block(p.matrices[0].type) && whole > 128 && p.weight_bytes(c) <= kSmallWeights);
-  return std::min(c.choose("ring.kib", p.weight_bytes(c) <= kLargeWeights && half_suffices ? half : whole), whole) << 10;
+  const bool half_suffices =
+      p.most_tokens(c) == 1 || (!is_block(p.matrices[0].type) && whole > 128 && p.weight_bytes(c) <= kSmallWeights);
+  return std::min(c.choose("ring.kib", p.weight_bytes(c) <= kLargeWeights && half_suffices ? half : whole), whole)
+         << 10;
 }
 
 std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ring) {
