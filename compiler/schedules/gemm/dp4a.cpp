@@ -48,6 +48,8 @@ class Dp4aGemm {
         grids_(k_, p.weight_types()),
         input_(k_) {
     for (size_t i = 0; i < p.matrices.size(); i++) weights_.emplace_back(k_);
+    // Left to itself, the assembler spills the codebook formats' state in order to fit more blocks.
+    if (StagedGrids::bytes(p.weight_types()) > 0) k_.function().resident_blocks = p.matrices.size() == 1 ? 2 : 1;
   }
 
   void build() {

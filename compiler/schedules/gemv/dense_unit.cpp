@@ -13,13 +13,6 @@ constexpr int kRun = 4 * kOwn;
 
 bool is_held(const Frame& k, const Products& p) { return k.node(p.input).type == p.matrices[0].type && !p.scales(); }
 
-/// An input that the weights' type cannot hold is the sum of several that it can, which keep f32's precision.
-int term_count(const Frame& k, const Products& p) {
-  const Matrix& matrix = p.matrices[0];
-  if (is_held(k, p) || std::ranges::all_of(p.matrices, &Matrix::fast)) return 1;
-  return matrix.type == DType::kF16 ? 2 : 3;
-}
-
 /// Brings the largest of a quad's elements to 2^14, as f16 needs. Returns the factor that undoes it.
 Value normalise(Frame& k, Values& x) {
   Value top = Value::f32(0);
@@ -46,6 +39,11 @@ std::vector<Values> split_into_terms(Frame& k, DType type, Values x, int count) 
 
 }  // namespace
 
+int dense_terms(const Frame& k, const Products& p) {
+  if (is_held(k, p) || std::ranges::all_of(p.matrices, &Matrix::fast)) return 1;
+  return p.matrices[0].type == DType::kF16 ? 2 : 3;
+}
+
 UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& column) {
   const DType type = p.matrices[0].type;
   const Index start{.row = min(k.lane() / 4, p.token_count(k) - 1), .column = column + quarter(k) * kOwn};
@@ -71,7 +69,7 @@ UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& colum
       const Value factor = normalise(k, x);
       factors = {k.shuffle("from", factor, quarter(k) * 8), k.shuffle("from", factor, quarter(k) * 8 + 4)};
     }
-    terms = split_into_terms(k, type, x, term_count(k, p));
+    terms = split_into_terms(k, type, x, dense_terms(k, p));
   }
 
   const auto multiply = [=, &k](DType weights, const std::array<Address, 2>& rows) {

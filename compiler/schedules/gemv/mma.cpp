@@ -32,6 +32,13 @@ struct Tiles {
   }
 };
 
+/// Three terms of an input, or codes that come from global memory in several planes, spill beside a second block.
+bool needs_many_registers(const Frame& k, const Products& p, bool ring) {
+  if (!is_block(p.matrices[0].type)) return dense_terms(k, p) > 2;
+  return !ring &&
+         std::ranges::any_of(p.matrices, [](const Matrix& m) { return block_format(m.type).codes.size() > 1; });
+}
+
 class MmaGemv {
  public:
   MmaGemv(const Case& c, const Products& p, const Tiles& t, const std::optional<Ring::Plan>& ring, Expr input)
@@ -45,7 +52,7 @@ class MmaGemv {
         grids_(k_, p.weight_types()),
         consumers_(k_, t.warps) {
     if (ring) ring_.emplace(k_, *ring);
-    k_.function().resident_blocks = k_.threads() <= 320 ? 2 : 1;
+    k_.function().resident_blocks = k_.threads() <= 320 && !needs_many_registers(k_, p, ring.has_value()) ? 2 : 1;
   }
 
   void build() {

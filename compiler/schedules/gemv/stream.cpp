@@ -26,7 +26,8 @@ struct Tiles {
   std::vector<int> rows_each;  ///< For each matrix: rows that a team takes from a stage.
 
   bool by_rows = false;  ///< A block's rows are not consecutive, so each has its own copy.
-  bool alone = false;    ///< One large block takes the place of two on an SM, since each must quantise the whole input.
+  /// One large block takes the place of two on an SM, each of which would read and quantise the whole input.
+  bool alone = false;
 
   int team_threads() const { return team_warps * team_lanes; }
   int warps() const { return teams * team_threads() / kWarpSize; }
@@ -57,8 +58,9 @@ std::optional<Tiles> choose_tiles(const Case& c, const Products& p, bool ring) {
   t.team_warps = static_cast<int>(ceil_div(t.slices, kWarpSize));
   // More warps make up for idle lanes, and for long rows, of which few fit a stage.
   const bool sparse = t.slices * 10 < t.team_warps * kWarpSize * 7 && t.team_warps > 1;
-  t.alone = t.blocks && !ring && !p.grouped;
-  const int usual_warps = t.team_warps > 4 ? 15 : sparse ? 12 : 8;
+  const bool has_long_rows = t.team_warps > 4;
+  t.alone = !ring && !p.grouped && (t.blocks || has_long_rows);
+  const int usual_warps = has_long_rows ? 15 : sparse ? 12 : 8;
   t.teams = std::max(c.choose("gemv.warps", t.alone ? 16 : usual_warps) / t.team_warps, 1);
   t.by_rows = GemvEpilogue::reorders(c, p);
   if (t.blocks && !t.by_rows) {

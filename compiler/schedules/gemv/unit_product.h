@@ -15,6 +15,8 @@ struct UnitProduct {
   Value statistic;
 };
 
+/// An input that 16-bit weights' type cannot hold is the sum of this many that it can, which keep f32's precision.
+int dense_terms(const Frame& k, const Products& p);
 /// For 16-bit weights. `column` is the first of the unit.
 UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& column);
 

@@ -69,5 +69,22 @@ TEST_P(Examples, AssembleForEveryFamilyWithNoSpills) {
 INSTANTIATE_TEST_SUITE_P(All, Examples, testing::ValuesIn(example_names()),
                          [](const auto& test) { return test.param; });
 
+// These are the weights that come nearest to each target's limit of registers.
+TEST(FeedForward, DemandingWeightsDoNotSpill) {
+  for (const auto& [weights, target] :
+       {std::pair{"iq1_m", "61"}, {"f16", "75"}, {"q6_k", "80"}, {"q5_0", "89"}, {"bf16", "90a"}, {"q5_1", "120"}}) {
+    const Source source("ffn.kg", strf(R"(
+      kernel k(x: f32[M, 4096], const gate: {0}[14336, 4096], const up: {0}[14336, 4096], const down: {0}[4096, 14336])
+          -> (y: f32[M, 4096]) where M <= 9 {{
+        h = rmsnorm(x)
+        y = x + linear(silu(linear(h, gate)) * linear(h, up), down)
+      }})",
+                                       weights));
+    const Assembled result = expect_assembles(lower(Program::parse(source), parse_target(target), {}));
+    for (const auto& [entry, used] : result.resources)
+      EXPECT_EQ(used.spill_bytes + used.stack_bytes, 0) << entry << " with " << weights << " on " << target;
+  }
+}
+
 }  // namespace
 }  // namespace kgen::test
