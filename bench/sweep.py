@@ -1,7 +1,7 @@
 """Dense bf16 `linear` on seeded random shapes, with M fixed and with M open, beside cuBLAS in the same process.
 
 M is log-uniform from 1 to 8,192. N and K are log-uniform multiples of 64 from 512 to 32,768. Needs PyTorch and the kgen
-Python package. The defaults were tuned on seed 0, so report another.
+Python package. The defaults were tuned on seeds 0 and 1, so report another.
 """
 
 import argparse
@@ -68,7 +68,7 @@ def summary(name: str, results: list[Result]) -> list[object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--schedule", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--json", type=Path, help="also write every shape's times here")
