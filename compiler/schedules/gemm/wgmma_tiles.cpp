@@ -113,6 +113,7 @@ std::vector<WgmmaTiles> candidates(const Case& c, const Products& p, bool transp
 struct TokenRange {
   int64_t most;
   std::vector<double> times;  ///< For each candidate.
+  double best = 0;            ///< The least of them.
 };
 
 /// Ranges end where tiles do. The last stands for all larger counts too.
@@ -126,6 +127,7 @@ std::vector<TokenRange> token_ranges(const Case& c, const Products& p, const std
     const GemmSize size{.tokens = most, .outputs = p.matrices[0].outputs.number, .depth = p.depth.number};
     TokenRange& range = ranges.emplace_back(TokenRange{.most = most});
     for (const WgmmaTiles& t : shapes) range.times.push_back(estimate_microseconds(t, size));
+    range.best = std::ranges::min(range.times);
   }
   return ranges;
 }
@@ -140,7 +142,7 @@ std::vector<size_t> choose_few(const std::vector<TokenRange>& ranges) {
   constexpr size_t kMostVariants = 10;
   constexpr double kGoodEnough = 1.07;
   const auto slowdown = [](const TokenRange& range, const std::vector<size_t>& chosen) {
-    return range.times[fastest(range, chosen)] / std::ranges::min(range.times);
+    return range.times[fastest(range, chosen)] / range.best;
   };
   std::vector<size_t> chosen;
   for (double worst = HUGE_VAL; worst > kGoodEnough && chosen.size() < kMostVariants;) {
