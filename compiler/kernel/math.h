@@ -20,6 +20,19 @@ Value larger_or_nan(const Value& a, const Value& b);
 Value reciprocal(Builder& k, const Value& x);
 Value inverse_root(Builder& k, const Value& x);
 
+/// The power of two that brings a largest magnitude to 2^14, so that f16 neither overflows nor loses small values.
+class HalfScale {
+ public:
+  explicit HalfScale(const Value& largest) : exponent_(max(largest.as(Type::kU32) >> 23, 30) - 14) {}
+
+  Value factor() const { return ((254 - exponent_) << 23).as(Type::kF32); }
+  /// The factor that undoes it.
+  Value inverse() const { return (exponent_ << 23).as(Type::kF32); }
+
+ private:
+  Value exponent_;
+};
+
 struct SineCosine {
   Value sine, cosine;
 };

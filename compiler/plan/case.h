@@ -28,6 +28,8 @@ class Case {
   std::optional<Storage> dense_storage(NodeId id) const;
   /// The shared memory that a block may count on. Plain PTX in a bundle also meets later cards, which may have less.
   int shared_limit() const;
+  /// What each of two blocks on one SM can have. The driver keeps 1 KiB for each.
+  int half_memory_kib() const { return target().shared_kib_per_sm / 2 - 1; }
   bool has_whole_memory() const { return has_whole_memory_; }
   /// The same calls, with all of the target's shared memory as the limit. Its launches need `has_room_for` as a guard.
   Case with_whole_memory() const;

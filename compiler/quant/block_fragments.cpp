@@ -5,7 +5,6 @@ namespace kgen {
 
 /// Of 16 elements.
 Value BlockReader::plane_fragment(int offset) const {
-  constexpr int64_t kEachByte = 0x01010101;
   const Value quarter = k_.lane() % 4;
   const int block = offset / format_.size();
   const int item = offset % format_.size();

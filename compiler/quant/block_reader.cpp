@@ -3,11 +3,6 @@
 #include "support/bytes.h"
 
 namespace kgen {
-namespace {
-
-constexpr int64_t kEachByte = 0x01010101;
-
-}  // namespace
 
 BlockReader::BlockReader(Builder& k, const Blocks& blocks, const Address& start, const Value& element, int multiple)
     : k_(k),

@@ -44,6 +44,8 @@ class BlockReader {
   Values elements(int offset, int count) const;
 
  private:
+  static constexpr int64_t kEachByte = 0x01010101;
+
   Values words(int block, int offset, const Value& further, int bytes) const;
   Values gather(const Field& field, int offset, int unit, int count) const;
   Value unpack(const Packed& packed, int offset, int unit) const;

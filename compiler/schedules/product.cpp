@@ -41,6 +41,10 @@ int Products::row_alignment(const Case& c, const Matrix& matrix) const {
   return power_of_two_in(int64_t{std::max(c.vector(depth, 16 * t.block) / t.block, 1)} * t.bytes, 16);
 }
 
+Value Products::columns_from(Frame& k, const Value& step, int width) const {
+  return k.facts().vector(depth, width) == width ? Value::u32(width) : k.narrow(depth) - step * width;
+}
+
 int64_t Products::weight_bytes(const Case& c) const {
   const int64_t used = std::min(c.bound(stack_size), c.bound(tokens));
   int64_t total = 0;

@@ -56,6 +56,9 @@ struct Products {
   /// A power of two, up to 16, on which every row of a `linear`'s matrix starts.
   int row_alignment(const Case& c, const Matrix& matrix) const;
 
+  /// How many columns from the start of a step lie within K. It is the constant `width` where K is whole steps.
+  Value columns_from(Frame& k, const Value& step, int width) const;
+
   /// Of all matrices that a call reads, at most.
   int64_t weight_bytes(const Case& c) const;
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compiler/tiles/stager.h"
 #include "compiler/tiles/warp_products.h"
 
 namespace kgen {
@@ -123,16 +124,14 @@ void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value&
 void MmaAttention::refill(const QueryTile& tile, const Value& first, const Value& stride, const Value& stage) {
   const bool shared = t_.division == AttentionTiles::kRows;
   const auto sync = [&] { k_.run(shared ? "barrier" : "barrier.warp"); };
-  const auto await_all_but = [&](int newest) {
-    if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.wait", {newest});
-  };
+  Stager stager(k_, k_.facts().has(Feature::kAsyncCopy));
   // Where warps share the keys, one barrier says both that the last stage is free and that this one is full.
   const bool one_barrier = shared && t_.stages > 1;
-  if (one_barrier) await_all_but(t_.stages - 2);
+  if (one_barrier) stager.await_all_but(t_.stages - 2);
   sync();
   fetch(tile, first + stride * (t_.stages - 1), select(stage == 0, t_.stages - 1, stage - 1));
   if (one_barrier) return;
-  await_all_but(t_.stages - 1);
+  stager.await_all_but(t_.stages - 1);
   sync();
 }
 

@@ -202,7 +202,7 @@ AttentionTiles choose_tiles(const Case& c, const AttentionShape& a, int other_by
     t.run = 16;
   }
   // Half an SM's shared memory lets the launches before and after this one overlap with it.
-  const int half = std::max((c.target().shared_kib_per_sm / 2 - 1) << 10, kPortableSharedBytes);
+  const int half = std::max(c.half_memory_kib() << 10, kPortableSharedBytes);
   t.shrink_to(c, a, std::min(c.shared_limit(), half) - other_bytes);
   return t;
 }

@@ -158,8 +158,7 @@ FragmentDecoder BlockFeed::decoder(const Value& warp, const BlockWork::Slab& sla
     const Value skew = b.alignment < kUnit ? start_of(slab.matrix, residue, step) % kUnit : Value::u32(0);
     return Address{.space = Space::kShared, .value = at + skew, .alignment = b.alignment};
   };
-  const Value valid =
-      k_.facts().vector(p_.depth, kStep) == kStep ? Value::u32(kStep) : k_.narrow(p_.depth) - step * kStep;
+  const Value valid = p_.columns_from(k_, step, kStep);
   return {k_, grids_.blocks(p_.matrices[slab.matrix].type), operands_.type(), {row(0), row(1)}, valid};
 }
 

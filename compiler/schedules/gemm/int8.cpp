@@ -63,7 +63,7 @@ class Int8Gemm {
     results_.allow_splits({.tiles = tiles,
                            .tile_size = 2 * Int8Tiles::kSlabRows * t_.tokens,
                            .most = Expr(p_.depth) / kLargestStep / 2,
-                           .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", t_.token_warps == 1 ? 2 : 1)});
+                           .blocks = Expr::named(kSmCountName) * c.choose("gemm.blocks", resident)});
     k_.function().resident_blocks = resident;
     k_.await_previous();
     Expr before = 0;
@@ -164,8 +164,7 @@ class Int8Gemm {
 /// The largest tile of up to `tokens` tokens that fits, with two buffers if it can have them.
 std::optional<Int8Tiles> fitting_tiles(const Case& c, const Products& p, int tokens) {
   for (; tokens >= 32; tokens /= 2) {
-    for (int buffers = c.has(Feature::kAsyncCopy) ? std::min(c.choose("gemm.buffers", 2), 2) : 1; buffers > 0;
-         buffers--) {
+    for (int buffers = c.has(Feature::kAsyncCopy) ? c.choose("gemm.buffers", 2) : 1; buffers > 0; buffers--) {
       // Where the next step waits in registers, more threads each hold less of it.
       const int token_warps = tokens > (c.has(Feature::kAsyncCopy) ? 64 : 32) ? 2 : 1;
       const Int8Tiles t{.tokens = tokens, .token_warps = token_warps, .buffers = buffers};

@@ -123,11 +123,10 @@ TokenChunk Int8Feed::tokens(const Value& step, int chunk_of_step) const {
   const Int8Tiles& t = layout_.tiles;
   const Value first = k_.warp() / Int8Tiles::kRowWarps * (t.tokens / t.token_warps);
   const Value records = chunk_at(step * (layout_.step / kChunk) + chunk_of_step);
-  const bool whole_steps = k_.facts().vector(p_.depth, layout_.step) == layout_.step;
   return {.records = records + first * QuantisedInput::kRecordBytes,
           .totals = records + first * QuantisedInput::kTotalsBytes + t.tokens * QuantisedInput::kRecordBytes,
           .offset = chunk_of_step * kChunk,
-          .valid = whole_steps ? Value::u32(layout_.step) : k_.narrow(p_.depth) - step * layout_.step};
+          .valid = p_.columns_from(k_, step, layout_.step)};
 }
 
 }  // namespace kgen

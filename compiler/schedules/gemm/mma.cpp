@@ -28,7 +28,7 @@ int stage_bytes(const Products& p, int rows) {
 int stages_for(const Case& c, const Products& p, int rows) {
   if (!c.has(Feature::kAsyncCopy)) return 2;
   // Two blocks should fit an SM.
-  const int half = std::max((c.target().shared_kib_per_sm / 2 - 1) << 10, kPortableSharedBytes);
+  const int half = std::max(c.half_memory_kib() << 10, kPortableSharedBytes);
   return std::min(c.choose("gemm.stages", std::min(half / stage_bytes(p, rows), 4)),
                   c.shared_limit() / stage_bytes(p, rows));
 }

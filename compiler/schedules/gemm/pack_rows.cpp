@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compiler/kernel/math.h"
 #include "compiler/kernel/row.h"
 
 namespace kgen {
@@ -37,15 +38,15 @@ void build(const Case& c, const Products& p, const TokenOrder& order, const RowP
   });
   const Reducer both{.combine = [](const Values& a, const Values& b) { return Values{max(a[0], b[0]), a[1] + b[1]}; }};
   const Values totals = reduce_across(k, both, {top, statistic}, layout.team);
-  const Value exponent = max(totals[0].as(Type::kU32) >> 23, 30) - 14;
-  const Value inverse = ((254 - exponent) << 23).as(Type::kF32);
+  const HalfScale scale(totals[0]);
+  const Value to_halves = scale.factor();
 
   row.for_each(input, [&](const Index& at, Values x) {
-    for (Value& element : x) element = element * inverse;
+    for (Value& element : x) element = element * to_halves;
     packing.write(k, {k.block(), at.column}, x);
   });
   k.when(k.thread() == 0, [&] {
-    const Value factor = (exponent << 23).as(Type::kF32);
+    const Value factor = scale.inverse();
     k.store(Space::kGlobal, k.pointer(packing.factors).value + k.block().to(Type::kU64) * 4,
             {p.scales() ? factor * p.row_factor(k, from, totals[1]) : factor});
   });

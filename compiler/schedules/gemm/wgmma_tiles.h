@@ -28,8 +28,6 @@ struct WgmmaTiles {
   int width() const { return swapped ? tokens : columns * matrices; }
   /// A stage holds 128 bytes of each of its rows: the tokens', and then each matrix's.
   TileLayout stage() const { return {.rows = tokens + columns * matrices, .row_bytes = kPanel}; }
-
-  bool operator==(const WgmmaTiles&) const = default;
 };
 
 void build_wgmma_gemm(const Case& c, const Products& p, const Operands& operands, const WgmmaTiles& t);

@@ -17,10 +17,10 @@ bool is_held(const Frame& k, const Products& p) { return k.node(p.input).type ==
 Value normalise(Frame& k, Values& x) {
   Value top = Value::f32(0);
   for (const Value& element : x) top = max(top, k.op("abs", {element}));
-  const Value exponent = max(across_lanes(k, top, larger, 4).as(Type::kU32) >> 23, 30) - 14;
-  const Value inverse = ((254 - exponent) << 23).as(Type::kF32);
-  for (Value& element : x) element = element * inverse;
-  return (exponent << 23).as(Type::kF32);
+  const HalfScale scale(across_lanes(k, top, larger, 4));
+  const Value factor = scale.factor();
+  for (Value& element : x) element = element * factor;
+  return scale.inverse();
 }
 
 /// As words, the smallest term first.

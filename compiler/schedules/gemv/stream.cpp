@@ -302,9 +302,10 @@ Offer offer(const Case& c, const Step& step, bool ring) {
   const Products p(c, step);
   if (std::optional<Offer> declined = decline_streaming(c, p, ring)) return *declined;
   if (p.most_tokens(c) != 1) return Offer::decline("it takes one token");
-  if (is_block(p.matrices[0].type) && !c.has(Feature::kDp4a)) return Offer::decline("block weights need dp4a");
-  if (is_block(p.matrices[0].type) && !p.matrices[0].fast)
-    return Offer::decline("the input of block weights would be rounded to 8 bits", "leave out `precision = exact`");
+  if (is_block(p.matrices[0].type)) {
+    if (!c.has(Feature::kDp4a)) return Offer::decline("block weights need dp4a");
+    if (std::optional<Offer> declined = decline_rounded_input(c, p)) return *declined;
+  }
   const std::optional<Tiles> tiles = choose_tiles(c, p, ring);
   if (!tiles) return Offer::decline("K is too long for one block, or not a multiple of a 16-byte vector");
   if (!ring && StreamGemv::own_shared_bytes(p, *tiles) > kPortableSharedBytes)

@@ -3,8 +3,7 @@
 namespace kgen {
 
 int ring_budget(const Case& c, const Products& p) {
-  // The driver keeps 1 KiB of an SM's shared memory for each block.
-  const int half = c.target().shared_kib_per_sm / 2 - 1;
+  const int half = c.half_memory_kib();
   const int whole = c.target().shared_kib_per_block;
   // Several tokens need larger stages, and sums. Only small dense weights on a large SM get by with half.
   const bool half_suffices =
