@@ -79,16 +79,23 @@ Json describe(const StageResults& stages, const Assumptions& call) {
           {"launches", launches}};
 }
 
+/// A formula of several lines tells a reader nothing, so only its start is shown.
+std::string brief(const Json& formula) {
+  constexpr size_t kLongest = 100;
+  const std::string text = plain(formula);
+  return text.size() <= kLongest ? text : text.substr(0, text.rfind(' ', kLongest)) + " ...";
+}
+
 void print_launch(const Json& launch) {
   const Json& lines = launch["lines"];
   output(strf("  {}: {}{}{}\n", plain(launch["entry"]), plain(launch["schedule"]),
               launch["fallback"] ? ", a fallback" : "",
               lines.empty() ? "" : strf(", for line{} {}", lines.size() == 1 ? "" : "s", join(lines, ", ", plain))));
-  if (!launch["when"].is_null()) output(strf("    when {}\n", plain(launch["when"])));
-  output(strf("    grid {} of {} threads, {} bytes shared\n", plain(launch["grid"]), plain(launch["threads"]),
+  if (!launch["when"].is_null()) output(strf("    when {}\n", brief(launch["when"])));
+  output(strf("    grid {} of {} threads, {} bytes shared\n", brief(launch["grid"]), plain(launch["threads"]),
               plain(launch["shared_bytes"])));
-  output(strf("    tensors of {} bytes, leaves {} in the workspace\n", plain(launch["bytes"]),
-              plain(launch["workspace_bytes"])));
+  output(strf("    tensors of {} bytes, leaves {} in the workspace\n", brief(launch["bytes"]),
+              brief(launch["workspace_bytes"])));
   if (!launch["knobs"].empty()) output(strf("    knobs {}\n", join(launch["knobs"], ", ", plain)));
   for (const Json& d : launch["declined"])
     output(strf("    not {}: {}{}\n", plain(d["schedule"]), plain(d["why"]),
@@ -102,7 +109,7 @@ class Explain : public Command {
     flags.text("-t,--target", target_, "TARGET", "One target, or native");
     flags.list("--dim", dims_, "NAME=N", "List only the launches of calls with this dimension");
     flags.number("--sms", sms_, 1, 1 << 16, "The SMs of the card, for the grids; the default is typical of the target");
-    flags.flag("--json", json_, "Print JSON");
+    flags.flag("--json", json_, "Print JSON, with long formulas whole");
     source_.declare(flags);
     declare_device(flags, device_);
     flags.example("kgen explain examples/bert.kg --target sm_90a --dim B=32");
@@ -131,7 +138,7 @@ class Explain : public Command {
     for (const Json& kernel : kernels) {
       const size_t count = kernel["launches"].size();
       output(strf("kernel {} on {}: {} launch{}, workspace of {} bytes\n", plain(kernel["kernel"]), target.name(),
-                  count, count == 1 ? "" : "es", plain(kernel["workspace_bytes"])));
+                  count, count == 1 ? "" : "es", brief(kernel["workspace_bytes"])));
       std::ranges::for_each(kernel["launches"], print_launch);
     }
     return kDone;
