@@ -20,8 +20,9 @@ void Results::allow_splits(const Splitting& splitting) {
   const int pinned = case_.choose("gemm.splits", 0);
   const Expr room = pinned > 0 ? splitting.blocks * 4 : splitting.blocks;
   const Expr most = min(splitting.most, pinned > 0 ? pinned : kMostSplits);
-  if (p_.grouped || most.number().value_or(2) <= 1) return;
-  splits_ = max(min(room / splitting.tiles, most), 1);
+  const Expr allowed = splitting.when * most;
+  if (p_.grouped || allowed.number().value_or(2) <= 1) return;
+  splits_ = max(min(room / splitting.tiles, allowed), 1);
   Expr row = 0;
   for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);
   partials_ = case_.lowering().workspace.take(min(room * splitting.tile_size, most * p_.tokens * row) * 4);

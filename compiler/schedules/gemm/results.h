@@ -31,6 +31,8 @@ class Results {
     Expr blocks;    ///< That they may be spread over.
     Expr first_token = 0;
     Expr first_column = 0;
+    /// The calls that are split. The others get the workspace too, so that it never shrinks as a dimension grows.
+    Expr when = 1;
   };
   /// A grouped product is never split.
   void allow_splits(const Splitting& splitting);

@@ -87,7 +87,7 @@ double estimate_microseconds(const WgmmaTiles& t, const GemmSize& size) {
   const auto tokens = static_cast<double>(size.tokens);
   const auto outputs = static_cast<double>(size.outputs) * t.matrices;
   const auto depth = static_cast<double>(size.depth);
-  const int tile_sums = t.tokens * t.columns * t.matrices;
+  const int tile_sums = t.sums();
   const double ending = (t.swapped ? kPerSwappedResult : kPerResult) * tile_sums;
   const double longest = work.waves * ending + work.longest_steps * step_time(t);
 

@@ -183,9 +183,15 @@ std::vector<WgmmaVariant> by_cost(const Case& c, const Products& p, const Operan
 void build(const Case& c, const Products& p, const Operands& operands) {
   const bool modelled = p.depth.is_fixed() && p.matrices[0].outputs.is_fixed() && !p.grouped &&
                         p.matrices.size() <= 2 && info(operands.type()).bytes == 2 && c.choose("gemm.tile", -1) < 0;
-  for (const WgmmaVariant& variant : modelled ? by_cost(c, p, operands) : by_waves(c, p, operands))
+  std::vector<WgmmaVariant> variants = modelled ? by_cost(c, p, operands) : by_waves(c, p, operands);
+  int largest_split = 0;
+  for (const WgmmaVariant& variant : variants)
+    if (variant.tiles.splits) largest_split = std::max(largest_split, variant.tiles.sums());
+  for (WgmmaVariant& variant : variants) {
+    variant.tiles.reserved_sums = largest_split;
     for (const Case& calls : variant.calls.by_alignment({p.matrices[0].outputs}))
       if (calls.possible()) build_wgmma_gemm(calls, p, operands, variant.tiles);
+  }
 }
 
 /// Whether it can also take calls with a GEMV's few tokens, with no copy of the weights.

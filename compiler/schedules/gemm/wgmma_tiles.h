@@ -16,7 +16,10 @@ struct WgmmaTiles {
   int cluster = 1;
   bool shares_input = false;  ///< A cluster's blocks have the same tokens, and not the same columns.
   bool splits = false;        ///< K may be split for the tiles of a last wave that is thin.
+  /// The workspace of a block that splits. It is the same for all of a product's tiles, so that they share one slot.
+  int reserved_sums = 0;
 
+  int sums() const { return tokens * columns * matrices; }
   int slabs() const { return (swapped ? columns * matrices : tokens) / kSlab; }
   int warpgroups() const {
     const int own = (swapped ? columns : tokens) / kSlab;

@@ -36,12 +36,13 @@ WorkList::WorkList(const Case& c, const Products& p, const Operands& operands, c
   split_tiles_ = width * height;
   // Splitting only some of the last wave's tiles would make it longer.
   const Expr helps = all ? 1 : at_most(last_wave, split_tiles_);
-  results.allow_splits({.tiles = split_tiles_,
-                        .tile_size = t.tokens * t.columns * t.matrices * t.cluster,
-                        .most = helps * (steps_ / kFewestSteps),
-                        .blocks = wave,
+  results.allow_splits({.tiles = split_tiles_ * t.cluster,
+                        .tile_size = t.reserved_sums,
+                        .most = steps_ / kFewestSteps,
+                        .blocks = Expr::named(kSmCountName),
                         .first_token = (order_.down - height) * t.cluster_tokens(),
-                        .first_column = (order_.across - width) * t.cluster_columns()});
+                        .first_column = (order_.across - width) * t.cluster_columns(),
+                        .when = helps});
 }
 
 void WorkList::for_each(Frame& k, const std::function<void(const GemmWork&)>& body) const {
