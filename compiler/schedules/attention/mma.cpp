@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "compiler/tiles/stager.h"
 #include "compiler/tiles/warp_products.h"
 
 namespace kgen {
@@ -64,6 +63,7 @@ MmaAttention::MmaAttention(Frame& k, const AttentionShape& a, const AttentionTil
     : k_(k),
       a_(a),
       t_(t),
+      stager_(k, k.facts().has(Feature::kAsyncCopy)),
       base_(k.shared(scratch_bytes(a, t))),
       presence_(k.shared(int64_t{t.stages} * t.warps * 4)),
       exchange_(k.shared(exchange_bytes(t))) {
@@ -117,21 +117,20 @@ void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value&
     k_.when(k_.lane() == 0,
             [&] { k_.store(Space::kShared, (stage * t_.warps + k_.warp()) * 4 + presence_, {present}); });
   });
-  if (k_.facts().has(Feature::kAsyncCopy)) k_.run("copy.commit");
+  stager_.commit();
 }
 
 /// Starts to fill the stage that the last step has left, and waits until this step's is full.
 void MmaAttention::refill(const QueryTile& tile, const Value& first, const Value& stride, const Value& stage) {
   const bool shared = t_.division == AttentionTiles::kRows;
   const auto sync = [&] { k_.run(shared ? "barrier" : "barrier.warp"); };
-  Stager stager(k_, k_.facts().has(Feature::kAsyncCopy));
   // Where warps share the keys, one barrier says both that the last stage is free and that this one is full.
   const bool one_barrier = shared && t_.stages > 1;
-  if (one_barrier) stager.await_all_but(t_.stages - 2);
+  if (one_barrier) stager_.await_all_but(t_.stages - 2);
   sync();
   fetch(tile, first + stride * (t_.stages - 1), select(stage == 0, t_.stages - 1, stage - 1));
   if (one_barrier) return;
-  stager.await_all_but(t_.stages - 1);
+  stager_.await_all_but(t_.stages - 1);
   sync();
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/schedules/attention/softmax.h"
+#include "compiler/tiles/stager.h"
 
 namespace kgen {
 
@@ -67,6 +68,7 @@ class MmaAttention {
   Frame& k_;
   const AttentionShape& a_;
   AttentionTiles t_;
+  Stager stager_;
   int base_, presence_, exchange_;
 };
 
