@@ -1,6 +1,6 @@
 // The workspace that a kernel asks for. A caller sizes one buffer by its largest call, so it must never shrink.
+#include "compiler/driver/jobs.h"
 #include "test/common/tool.h"
-#include "test/unit/compiler/assembling.h"
 
 namespace kgen::test {
 namespace {
@@ -16,7 +16,7 @@ Expr workspace_of_linear(const char* weights, int outputs, const char* target) {
 
 int64_t bytes_for(const Expr& workspace, int64_t tokens) {
   const auto value_of = [&](const std::string& name) { return std::optional(name == "M" ? tokens : kSms); };
-  return workspace.with_values(value_of).number().value_or(-1);
+  return workspace.with_values(value_of).number().value();
 }
 
 TEST(Workspace, NeverShrinksAsTheTokensGrow) {
