@@ -19,6 +19,7 @@ class Format(NamedTuple):
     scale_at: int = 0  # byte offset of the f16 scale
     minimum: float = 0.0  # the f16 after the scale, as the multiple of it that centres the weights
     signed: bool = False  # the codes lean to one side, so scales take either sign
+    fallback: str = "f16"  # llama-quantize's choice for rows that are not whole blocks
 
 
 FORMATS = {
@@ -31,26 +32,27 @@ FORMATS = {
     "q4_0": Format(2, 2, 32, 18, 4.64, signed=True),
     "iq4_nl": Format(20, 25, 32, 18, 67.4, signed=True),
     "mxfp4": Format(39, 38, 32, 17, 2.926),
-    "q6_k": Format(14, 18, 256, 210, 1367, scale_at=208),
-    "q5_k": Format(13, 16, 256, 176, 527, minimum=15.5),
-    "q4_k": Format(12, 14, 256, 144, 258, minimum=7.5),
-    "q3_k": Format(11, 11, 256, 110, 43.4, scale_at=108, signed=True),
-    "q2_k": Format(10, 10, 256, 84, 13.9, scale_at=80, minimum=1.5),
-    "iq4_xs": Format(23, 30, 256, 136, 1245, signed=True),
-    "iq3_s": Format(21, 26, 256, 110, 140),
-    "iq3_xxs": Format(18, 23, 256, 98, 142),
-    "iq2_s": Format(22, 28, 256, 82, 56.5),
-    "iq2_xs": Format(17, 20, 256, 74, 56.0),
-    "iq2_xxs": Format(16, 19, 256, 66, 53.4),
+    "q6_k": Format(14, 18, 256, 210, 1367, scale_at=208, fallback="q8_0"),
+    "q5_k": Format(13, 16, 256, 176, 527, minimum=15.5, fallback="q5_1"),
+    "q4_k": Format(12, 14, 256, 144, 258, minimum=7.5, fallback="q5_0"),
+    "q3_k": Format(11, 11, 256, 110, 43.4, scale_at=108, signed=True, fallback="q4_0"),
+    "q2_k": Format(10, 10, 256, 84, 13.9, scale_at=80, minimum=1.5, fallback="q4_0"),
+    "iq4_xs": Format(23, 30, 256, 136, 1245, signed=True, fallback="iq4_nl"),
+    "iq3_s": Format(21, 26, 256, 110, 140, fallback="iq4_nl"),
+    "iq3_xxs": Format(18, 23, 256, 98, 142, fallback="iq4_nl"),
+    "iq2_s": Format(22, 28, 256, 82, 56.5, fallback="iq4_nl"),
+    "iq2_xs": Format(17, 20, 256, 74, 56.0, fallback="iq4_nl"),
+    "iq2_xxs": Format(16, 19, 256, 66, 53.4, fallback="iq4_nl"),
 }
 
 
 class Tensor(NamedTuple):
     name: str
     dims: tuple[int, ...]  # GGUF order: the contiguous dimension first
-    kind: str  # a key of FORMATS
+    kind: str  # a key of FORMATS; empty for a matrix whose type is still to be chosen
     gain: float = 1.0  # the standard deviation is gain / sqrt(K), where K is dims[0]
-    mean: float = 0.0  # f32 only
+    mean: float | tuple[float, ...] = 0.0  # f32 only
+    centred: bool = False  # q4_k only: each run of 32 weights has mean 0, not just the whole tensor
 
     @property
     def size(self) -> int:
@@ -64,7 +66,7 @@ def random_bytes(count: int, rng: np.random.Generator) -> np.ndarray:
 def floats(t: Tensor, rng: np.random.Generator) -> Iterator[np.ndarray]:
     count, step, deviation = math.prod(t.dims), CHUNK_BYTES // 4, t.gain / math.sqrt(t.dims[0])
     for start in range(0, count, step):
-        yield (t.mean + deviation * rng.standard_normal(min(step, count - start))).astype("<f4")
+        yield (np.asarray(t.mean) + deviation * rng.standard_normal(min(step, count - start))).astype("<f4")
 
 
 def halves(t: Tensor, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -90,13 +92,25 @@ def set_scales(chunk: np.ndarray, f: Format, deviation: np.ndarray) -> None:
         fields[:, at + 1] = deviation * f.minimum / f.spread
 
 
+def centre_runs(chunk: np.ndarray) -> None:
+    """Make each of a Q4_K block's eight minimums equal to its scale."""
+    packed = chunk.view("<u4")
+    packed[:, 2] = packed[:, 1]
+    packed[:, 3] = (packed[:, 3] & 0x0F0F0F0F) * 0x11
+
+
 def blocks(t: Tensor, rng: np.random.Generator) -> Iterator[np.ndarray]:
     # In the random stream all of a tensor's bytes come before its scales, whatever the chunk size.
     f, byte_rng = FORMATS[t.kind], copy.deepcopy(rng)
     rng.bit_generator.advance((t.size + 7) // 8)  # type: ignore[attr-defined]
+    centred = t.centred and t.kind == "q4_k"
+    if centred:
+        f = f._replace(spread=168)
     step = CHUNK_BYTES // (8 * f.size) * 8 * f.size
     for start in range(0, t.size, step):
         chunk = random_bytes(min(step, t.size - start), byte_rng).reshape(-1, f.size)
+        if centred:
+            centre_runs(chunk)
         if t.kind == "q8_0":
             chunk *= chunk != 0x80  # quantisers never write -128
         if t.kind == "mxfp4":
@@ -111,7 +125,11 @@ def fill(t: Tensor, rng: np.random.Generator) -> Iterator[np.ndarray]:
     return {"f32": floats, "f16": halves, "bf16": halves}.get(t.kind, blocks)(t, rng)
 
 
+def draw(t: Tensor, rng: np.random.Generator) -> np.ndarray:
+    """All of the tensor's bytes."""
+    return np.concatenate([chunk.view(np.uint8).ravel() for chunk in fill(t, rng)])
+
+
 def random_matrix(kind: str, rows: int, columns: int) -> np.ndarray:
     """As uint8 [rows, bytes a row]."""
-    chunks = fill(Tensor("w", (columns, rows), kind), np.random.default_rng(0))
-    return np.concatenate([chunk.view(np.uint8).ravel() for chunk in chunks]).reshape(rows, -1)
+    return draw(Tensor("w", (columns, rows), kind), np.random.default_rng(0)).reshape(rows, -1)
