@@ -1,5 +1,6 @@
 """llama.cpp on the CPU, as the peer that kgen's logits are held against."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,9 @@ class LlamaCpp:
         if not packages:
             raise RuntimeError(f"{self.prefix} is not a conda environment that holds llama.cpp")
         return packages[0].stem
+
+    def tokenize(self, model, text):
+        return json.loads(output(self.prefix / "bin/llama-tokenize", "-m", model, "--ids", "-p", text))
 
     def logits(self, model, ids):
         return np.frombuffer(output(self.program, model, *ids), "f4").reshape(len(ids), -1)
