@@ -1,9 +1,14 @@
 kgen_component(ir USES kgen_formats)
 
-# `import "nn.kg"` needs no file at run time, since the library's text is part of the program.
-set(library_file ${PROJECT_SOURCE_DIR}/models/nn.kg)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${library_file})
-file(READ ${library_file} library_text)
+# `import "nn.kg"` and the architectures need no files at run time, since their text is part of the program.
+file(GLOB library_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/models/*.kg)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${library_files})
+set(entries "")
+foreach(path IN LISTS library_files)
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
+  string(APPEND entries "{\"${name}\", R\"kg(${text})kg\"},\n")
+endforeach()
 file(CONFIGURE OUTPUT built_in_library.h @ONLY
-     CONTENT "#pragma once\nconstexpr const char* kBuiltInLibrary = R\"kg(@library_text@)kg\";\n")
+     CONTENT "#pragma once\nconstexpr std::pair<const char*, const char*> kBuiltInFiles[] = {\n@entries@};\n")
 target_include_directories(kgen_ir PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -45,14 +45,23 @@ std::string attribute_text(const Attribute& attribute) {
 
 OpBuilder::OpBuilder(Signature signature, std::string source, bool expands)
     : kernel_{.signature = std::move(signature), .source = std::move(source)}, expands_(expands) {
-  for (const Parameter& p : kernel_.signature.parameters) {
-    check_tensor(p.type, p.shape, kernel_.signature);
-    Node node = Node::call(ops::kParameter);
-    node.type = p.type;
-    node.shape = p.shape;
-    node.integer = std::ssize(kernel_.bindings);
-    kernel_.bindings.push_back(p.role == Parameter::kOutput ? kAbsent : append(node));
-  }
+  while (kernel_.bindings.size() < kernel_.signature.parameters.size()) bind_next_parameter();
+}
+
+void OpBuilder::bind_next_parameter() {
+  const Parameter& p = kernel_.signature.parameters[kernel_.bindings.size()];
+  check_tensor(p.type, p.shape, kernel_.signature);
+  Node node = Node::call(ops::kParameter);
+  node.type = p.type;
+  node.shape = p.shape;
+  node.integer = std::ssize(kernel_.bindings);
+  kernel_.bindings.push_back(p.role == Parameter::kOutput ? kAbsent : append(node));
+}
+
+NodeId OpBuilder::add_parameter(Parameter parameter) {
+  kernel_.signature.parameters.push_back(std::move(parameter));
+  bind_next_parameter();
+  return kernel_.bindings.back();
 }
 
 NodeId OpBuilder::extent(const Dim& dim) {

@@ -18,6 +18,8 @@ class OpBuilder {
   void set_line(int line) { line_ = line; }
 
   NodeId parameter(size_t index) const { return kernel_.bindings[index]; }
+  /// Appends an input to the signature.
+  NodeId add_parameter(Parameter parameter);
   NodeId real(double value) { return add(Node::number(value)); }
   NodeId integer(int64_t value) { return add(Node::whole(value)); }
   NodeId extent(const Dim& dim);
@@ -30,6 +32,9 @@ class OpBuilder {
   NodeId cast(NodeId x, DType type) { return add(cast_node(x, type)); }
   NodeId reshape(NodeId x, Shape shape) { return add(ops::kReshape, {x}, {{"dims", std::move(shape)}}); }
 
+  /// Later ops are added even if equal ones came before, and so do not depend on those.
+  void stop_sharing() { known_.clear(); }
+
   /// Gives an output its value, converted to the declared type.
   void assign(size_t output, NodeId value);
 
@@ -37,6 +42,7 @@ class OpBuilder {
   OpKernel finish();
 
  private:
+  void bind_next_parameter();
   void type(Node& node);
   NodeId rewritten(const Node& node);
   NodeId append(Node node);

@@ -119,13 +119,15 @@ Attribute BodyParser::attribute(const AttributeDef& def) {
     case AttributeDef::kType: return static_cast<int64_t>(parse_type(lexer_, context_.defines));
     case AttributeDef::kWord: break;
   }
-  const auto word = std::ranges::find(def.words, lower_case(lexer_.peek().text));
+  auto word = std::ranges::find(def.words, lower_case(lexer_.peek().text));
+  // A function passes on a word or a flag that it was given.
+  const auto passed = scope_.find(lexer_.peek().text);
+  if (word == def.words.end() && passed != scope_.end() && passed->second.text)
+    word = std::ranges::find(def.words, *passed->second.text);
   if (word != def.words.end()) {
     lexer_.next();
     return word - def.words.begin();
   }
-  // A function passes on a flag that it was given.
-  const auto passed = scope_.find(lexer_.peek().text);
   const std::optional<Dim> truth = passed == scope_.end() ? std::nullopt : passed->second.dim;
   if (def.words[0] != "false" || (truth != Dim(0) && truth != Dim(1)))
     lexer_.unexpected(join(def.words, " or "), strf("write {} = {}", def.name, def.words.back()));
@@ -141,7 +143,9 @@ Results BodyParser::call_op(const OpDef& op, const Token& name) {
   arguments(name, all.names, all.positional, [&](size_t i) {
     const size_t index = all.places[i].index;
     if (all.places[i].is_operand) {
-      operands[index] = expression();
+      // An optional operand that is `none` counts as left out.
+      operands[index] = any_expression();
+      if (!operands[index].is_none() || all.places[i].given == Given::kRequired) as_node(operands[index]);
     } else {
       call.attributes[index] = attribute(op.attributes[index]);
     }
@@ -161,7 +165,7 @@ Results BodyParser::call_function(const Function& function, const Token& name) {
   std::vector<std::string> names(function.parameters.size());
   std::ranges::transform(function.parameters, names.begin(), &Function::Parameter::name);
   Scope scope;
-  arguments(name, names, names.size(), [&](size_t i) { scope[names[i]] = expression(); });
+  arguments(name, names, names.size(), [&](size_t i) { scope[names[i]] = any_expression(); });
   const Location at = lexer_.since(name.at);
   for (const Function::Parameter& parameter : function.parameters)
     if (!parameter.fallback && !scope.contains(parameter.name))
@@ -181,7 +185,7 @@ Results BodyParser::call_function(const Function& function, const Token& name) {
     for (const Function::Parameter& parameter : function.parameters) {
       if (!parameter.fallback || scope.contains(parameter.name)) continue;
       Lexer fallback(*module.source, *parameter.fallback, lexer_.depth());
-      const Parsed value = BodyParser(context_, fallback, module, scope).expression();
+      const Parsed value = BodyParser(context_, fallback, module, scope).any_expression();
       if (!fallback.at(",") && !fallback.at(")")) fallback.unexpected("',' or ')'", "separate the items with commas");
       scope[parameter.name] = value;
     }
@@ -192,6 +196,33 @@ Results BodyParser::call_function(const Function& function, const Token& name) {
     return results;
   } catch (const Error& error) {
     fail(error.fault(), "{}\n{}", error.what(), lexer_.source().quote(at, strf("note: in this call of {}", name.text)));
+  }
+}
+
+Results BodyParser::call_built_in(const BuiltIn& built_in, const Token& name) {
+  using Kind = BuiltIn::Parameter::Kind;
+  std::vector<std::string> names(built_in.parameters.size());
+  std::ranges::transform(built_in.parameters, names.begin(), &BuiltIn::Parameter::name);
+  BuiltIn::Arguments all(names.size());
+  arguments(name, names, names.size(), [&](size_t i) {
+    const Kind kind = built_in.parameters[i].kind;
+    all[i].given = true;
+    if (kind == Kind::kShape) {
+      all[i].shape = shape();
+      return;
+    }
+    all[i].value = kind == Kind::kTensor ? expression() : any_expression();
+    if (kind == Kind::kText && !all[i].value.text)
+      lexer_.error(all[i].value.at, strf("'{}' of {} is not a text", names[i], name.text), "write it in \"quotes\"");
+  });
+  const Location at = lexer_.since(name.at);
+  for (size_t i = 0; i < names.size(); i++)
+    if (built_in.parameters[i].required && !all[i].given)
+      lexer_.error(at, strf("{} needs its argument '{}'", name.text, names[i]), usage(name.text, names, names.size()));
+  try {
+    return built_in.call(all);
+  } catch (const RuleError& rule) {
+    lexer_.error(at, rule.message, rule.hint);
   }
 }
 
@@ -219,18 +250,23 @@ std::optional<Parsed> BodyParser::call_on_dimensions(const Token& name) {
   return of_dim(dim, lexer_.since(name.at));
 }
 
+const std::map<std::string_view, const Function*>& BodyParser::visible() {
+  if (!context_.visible.contains(&module_)) context_.visible[&module_] = module_.visible();
+  return context_.visible.at(&module_);
+}
+
 /// A source's own functions come first, so that a new op breaks none.
 Results BodyParser::call() {
   if (!is_identifier(lexer_.peek().text)) variable();  // It explains that x.sum() is no call.
   const Token name = lexer_.next();
   lexer_.next();
-  if (!context_.visible.contains(&module_)) context_.visible[&module_] = module_.visible();
-  const auto& visible = context_.visible.at(&module_);
-  if (const auto function = visible.find(name.text); function != visible.end())
+  if (const auto function = visible().find(name.text); function != visible().end())
     return call_function(*function->second, name);
+  if (context_.built_ins && context_.built_ins->calls.contains(name.text))
+    return call_built_in(context_.built_ins->calls.find(name.text)->second, name);
   if (const OpDef* op = find_op(name.text)) return call_op(*op, name);
   if (const std::optional<Parsed> value = call_on_dimensions(name)) return {*value};
-  lexer_.error(name.at, strf("unknown op '{}'", name.text), hint_for_unknown(name.text, visible));
+  lexer_.error(name.at, strf("unknown op '{}'", name.text), hint_for_unknown(name.text, visible()));
 }
 
 }  // namespace kgen

@@ -79,11 +79,20 @@ Parsed BodyParser::single(const Results& results, Location at) const {
   if (results.size() > 1)
     lexer_.error(at, strf("this gives {} values", results.size()),
                  "name each of them, as in `values, ids = topk(x, k)`");
-  return {results[0].id, at, results[0].dim};
+  Parsed value = results[0];
+  value.at = at;
+  return value;
+}
+
+Parsed BodyParser::as_node(Parsed value) const {
+  if (value.id == kAbsent)
+    lexer_.error(value.at, strf("this is {}, where a tensor or a number is needed", value.text ? "a text" : "none"),
+                 "give one here");
+  return value;
 }
 
 Results BodyParser::values() {
-  if (lexer_.peek().kind != Token::kName || lexer_.peek_second().text != "(") return {expression()};
+  if (lexer_.peek().kind != Token::kName || lexer_.peek_second().text != "(") return {any_expression()};
   const Lexer::Nested nested(lexer_);
   const Location start = lexer_.peek().at;
   Results results = call();
@@ -93,7 +102,7 @@ Results BodyParser::values() {
   return {binary(single(results, lexer_.since(start)), kComparison)};
 }
 
-Parsed BodyParser::expression() { return binary(unary(), kComparison); }
+Parsed BodyParser::any_expression() { return binary(unary(), kComparison); }
 
 /// Takes the operators that follow `left`, down to the strength `weakest`.
 Parsed BodyParser::binary(Parsed left, int weakest) {
@@ -102,6 +111,10 @@ Parsed BodyParser::binary(Parsed left, int weakest) {
     const Parsed right = binary(unary(), strength_of(op) + 1);
     if (strength_of(op) == kComparison && strength_of(lexer_.peek()) == kComparison)
       lexer_.error(lexer_.peek().at, "comparisons do not chain", "put each in brackets, as in (a < b) & (b < c)");
+    if (left.id == kAbsent || right.id == kAbsent) {
+      left = combine_texts(op, left, right);
+      continue;
+    }
     std::optional<Dim> dim = left.dim && right.dim ? combine_dims(op.text, *left.dim, *right.dim) : std::nullopt;
     // Dimensions round down and integers toward zero, so a negative number has no such second reading.
     if (op.text == "/" && dim && left.dim->is_fixed() && left.dim->number < 0) dim.reset();
@@ -114,7 +127,7 @@ Parsed BodyParser::binary(Parsed left, int weakest) {
 Parsed BodyParser::unary() {
   const Lexer::Nested nested(lexer_);
   const Location start = lexer_.peek().at;
-  if (lexer_.accept("~")) return build(Node::call("~"), {unary()}, start);
+  if (lexer_.accept("~")) return build(Node::call("~"), {as_node(unary())}, start);
   if (!lexer_.accept("-")) {
     Parsed value = primary();
     refuse_foreign_syntax();
@@ -125,7 +138,7 @@ Parsed BodyParser::unary() {
     return number(text, lexer_.since(start));
   }
   const Parsed minus_one = of_dim(-1, start);
-  const Parsed value = unary();
+  const Parsed value = as_node(unary());
   Parsed negated = build(Node::call(ops::kMultiply), {minus_one, value}, start);
   if (value.dim) negated.dim = *value.dim * -1;
   return negated;
@@ -142,10 +155,12 @@ void BodyParser::refuse_foreign_syntax() const {
 Parsed BodyParser::primary() {
   const Token first = lexer_.peek();
   if (lexer_.accept("(")) {
-    const Parsed inner = expression();
+    const Parsed inner = any_expression();
     lexer_.expect(")", "to close the bracket");
-    return {inner.id, lexer_.since(first.at), inner.dim};
+    return single({inner}, lexer_.since(first.at));
   }
+  if (first.kind == Token::kString)
+    return {.at = first.at, .text = std::string(lexer_.next().text.substr(1, first.text.size() - 2))};
   if (first.kind == Token::kNumber) return number(std::string(lexer_.next().text), first.at);
   if (first.text == "!") refuse_foreign_syntax();
   if (first.kind != Token::kName) lexer_.unexpected("a value", "write a name, a number or a call such as silu(x)");
@@ -178,24 +193,21 @@ Parsed BodyParser::number(const std::string& text, Location at) {
 /// A source's own names come first, so that a new word of the language breaks none.
 Parsed BodyParser::variable() {
   const Token name = lexer_.next();
-  const Header& header = context_.header;
-  if (const auto found = scope_.find(name.text); found != scope_.end())
-    return {found->second.id, name.at, found->second.dim};
-  if (const std::optional<Dim> dim = in_kernel() ? header.find_dim(name.text) : std::nullopt)
+  const Header* header = context_.header;
+  if (const auto found = scope_.find(name.text); found != scope_.end()) return single({found->second}, name.at);
+  if (const std::optional<Dim> dim = in_kernel() ? header->find_dim(name.text) : std::nullopt)
     return of_dim(*dim, name.at);
-  if (in_kernel() && header.signature().find_parameter(name.text))
+  if (in_kernel() && header->signature().find_parameter(name.text))
     lexer_.error(name.at, strf("the output '{}' is read before it is assigned", name.text),
                  "take the old value as an input; the output of an elementwise op may be that input's buffer");
   if (name.text == "inf") return {build(Node::number(HUGE_VAL), {}, name.at).id, name.at};
-  if (name.text == "true" || name.text == "false") {
-    const Parsed truth = of_dim(name.text == "true" ? 1 : 0, name.at);
-    return {build(cast_node(kAbsent, DType::kI1), {truth}, name.at).id, name.at, truth.dim};
-  }
+  if (name.text == "true" || name.text == "false") return single({truth_value(builder_, name.text == "true")}, name.at);
   if (const size_t dot = name.text.rfind('.'); dot != std::string_view::npos)
     lexer_.error(name.at, "values have no members",
                  replacement_for_member(name.text.substr(0, dot), name.text.substr(dot + 1)));
   if (const std::string* value = context_.defines.find(name.text)) return number(*value, name.at);
-  std::vector<std::string> names = in_kernel() ? header.dim_names() : std::vector<std::string>();
+  if (name.text == "none") return {.at = name.at};
+  std::vector<std::string> names = in_kernel() ? header->dim_names() : std::vector<std::string>();
   for (const auto& entry : scope_) names.push_back(entry.first);
   lexer_.error(name.at, strf("unknown name '{}'", name.text), suggest(name.text, names, "defined here"));
 }

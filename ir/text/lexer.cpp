@@ -72,7 +72,7 @@ Token Lexer::scan() {
     token.kind = Token::kString;
     const size_t end = rest.find_first_of("\"\n", 1);
     if (end == std::string_view::npos || rest[end] != '"')
-      error(token.at, "this quotation mark is never closed", "end the file's name with \" on the same line");
+      error(token.at, "this quotation mark is never closed", "end the text with \" on the same line");
     length = end + 1;
   } else if (std::string_view("()[]{},:;=+-*/%<>!&|^~@.").find(rest[0]) != std::string_view::npos) {
     token.kind = Token::kPunctuation;

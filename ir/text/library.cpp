@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <utility>
 
 #include "built_in_library.h"
 #include "support/files.h"
@@ -11,8 +12,6 @@ namespace kgen {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kBuiltInName = "nn.kg";
 
 /// Passes over tokens up to one of `ends` that is outside any brackets, or to the end of the file.
 void skip_to(Lexer& lexer, std::initializer_list<std::string_view> ends) {
@@ -24,6 +23,24 @@ void skip_to(Lexer& lexer, std::initializer_list<std::string_view> ends) {
 }
 
 }  // namespace
+
+const std::map<std::string_view, std::string_view>& built_in_sources() {
+  static const std::map<std::string_view, std::string_view> kSources(std::begin(kBuiltInFiles),
+                                                                     std::end(kBuiltInFiles));
+  return kSources;
+}
+
+void skip_block(Lexer& lexer, std::string_view purpose) {
+  // Only a branch opens another block. Any other brace belongs to what follows a block that was never closed.
+  bool in_branch = false;
+  for (int depth = 0; lexer.peek().kind != Token::kEnd; lexer.next()) {
+    if (lexer.at("if") || lexer.at("else")) in_branch = true;
+    if (lexer.at("}") && depth-- == 0) break;
+    if (lexer.at("{") && !std::exchange(in_branch, false)) break;
+    if (lexer.at("{")) depth++;
+  }
+  lexer.expect("}", purpose);
+}
 
 Function parse_function(Lexer& lexer) {
   Function function;
@@ -42,8 +59,7 @@ Function parse_function(Lexer& lexer) {
     skip_to(lexer, {",", ")"});
   });
   function.body = lexer.expect("{", "before the function's body").at.offset + 1;
-  while (lexer.peek().kind != Token::kEnd && !lexer.at("}") && !lexer.at("{")) lexer.next();
-  lexer.expect("}", "to close the function");
+  skip_block(lexer, "to close the function");
   function.bytes = lexer.since(start).length;
   return function;
 }
@@ -61,8 +77,8 @@ std::map<std::string_view, const Function*> SourceUnit::visible() const {
   return all;
 }
 
-const SourceUnit& Library::add(const Source& source) {
-  SourceUnit& module = modules_.emplace_back(SourceUnit{.source = &source});
+const SourceUnit& Library::add(const Source& source, bool built_in) {
+  SourceUnit& module = modules_.emplace_back(SourceUnit{.source = &source, .built_in = built_in});
   scan(module, 0);
   return module;
 }
@@ -92,17 +108,19 @@ const SourceUnit& Library::import(const SourceUnit& from, const Token& name, int
   const std::string wanted(name.text.substr(1, name.text.size() - 2));
   std::vector<fs::path> places = {fs::path(from.source->name()).parent_path() / wanted};
   for (const std::string& folder : folders_) places.push_back(fs::path(folder) / wanted);
+  // What is built in does not depend on the user's files.
+  if (from.built_in) places.clear();
   std::error_code ignored;
   const auto place = std::ranges::find_if(places, [&](const fs::path& p) { return fs::is_regular_file(p, ignored); });
   const bool built_in = place == places.end();
-  if (built_in && wanted != kBuiltInName)
+  if (built_in && !built_in_sources().contains(wanted))
     from.source->error(name.at, strf("cannot find '{}' to import", printable(wanted)),
-                       strf("put it beside this file, or name its folder with -I; only {} is built in", kBuiltInName));
+                       "put it beside this file, or name its folder with -I; only nn.kg and the models are built in");
 
-  const SourceUnit*& known = by_path_[built_in ? "" : fs::canonical(*place, ignored).string()];
+  const SourceUnit*& known = by_path_[built_in ? wanted : fs::canonical(*place, ignored).string()];
   if (known) return *known;
   if (!built_in) files_.push_back(*place);
-  const Source& source = sources_.emplace_back(built_in ? Source("<nn.kg>", kBuiltInLibrary)
+  const Source& source = sources_.emplace_back(built_in ? Source(strf("<{}>", wanted), built_in_sources().at(wanted))
                                                         : Source(*place, read_file(*place, kMaxSourceBytes)));
   SourceUnit& module = modules_.emplace_back(SourceUnit{.source = &source, .built_in = built_in});
   known = &module;

@@ -33,6 +33,11 @@ struct SourceUnit {
   std::map<std::string_view, const Function*> visible() const;
 };
 
+/// The files of models/, by their names.
+const std::map<std::string_view, std::string_view>& built_in_sources();
+
+/// Passes over statements, from after an opening brace to its closing one. `purpose` completes "expected '}' ...".
+void skip_block(Lexer& lexer, std::string_view purpose);
 /// Reads a function from after `fn` to its closing brace.
 Function parse_function(Lexer& lexer);
 
@@ -42,7 +47,7 @@ class Library {
   explicit Library(std::vector<std::string> folders = {}) : folders_(std::move(folders)) {}
 
   /// Finds the functions of `source`, which must outlive their use, and reads all that it imports.
-  const SourceUnit& add(const Source& source);
+  const SourceUnit& add(const Source& source, bool built_in = false);
 
   bool has_imports() const { return !by_path_.empty(); }
   /// The files that imports have read.

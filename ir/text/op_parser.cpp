@@ -6,15 +6,19 @@
 
 namespace kgen {
 
-Results BodyParser::statements() {
+std::optional<Results> BodyParser::block() {
   while (!lexer_.accept("}")) {
     if (lexer_.peek().kind == Token::kEnd) lexer_.expect("}", "to close the kernel");
     if (lexer_.at("return") && lexer_.peek_second().text != "=") return returned();
     if (in_kernel()) builder_.set_line(lexer_.peek().line);
-    statement();
+    if (!at_branch()) {
+      statement();
+    } else if (std::optional<Results> results = branches()) {
+      return results;
+    }
     lexer_.accept(";");
   }
-  return {};
+  return std::nullopt;
 }
 
 Results BodyParser::returned() {
@@ -32,7 +36,7 @@ void BodyParser::statement() {
   const Location start = lexer_.peek().at;
   const std::string_view second = lexer_.peek().kind == Token::kName ? lexer_.peek_second().text : "";
   if (second == "[") {
-    const Parsed state = variable();
+    const Parsed state = as_node(variable());
     lexer_.next();
     if (!builder_.kernel().is_state(state.id) || lexer_.at(":") || lexer_.peek_second().text == ":")
       lexer_.error(lexer_.since(start), "only the rows of an inout parameter can be assigned by their ids",
@@ -44,7 +48,7 @@ void BodyParser::statement() {
   } else if (second == "(") {
     const Results results = call();
     if (lexer_.accept("=")) {
-      const Parsed view = single(results, lexer_.since(start));
+      const Parsed view = as_node(single(results, lexer_.since(start)));
       build(Node::call(ops::kAssign), {view, expression()}, start);
     } else if (!results.empty()) {
       lexer_.error(lexer_.since(start), "this result is not used", "assign it, as in `y = ...`");
@@ -71,10 +75,11 @@ void BodyParser::assignment() {
 }
 
 void BodyParser::bind(const Token& name, Parsed value) {
-  const Signature& signature = context_.header.signature();
-  if (in_kernel() && context_.header.find_dim(name.text))
+  const Signature& signature = builder_.kernel().signature;
+  if (in_kernel() && context_.header->find_dim(name.text))
     lexer_.error(name.at, strf("'{}' names a dimension", name.text), "choose another name");
   if (const std::optional<size_t> index = in_kernel() ? signature.find_parameter(name.text) : std::nullopt) {
+    value = as_node(value);
     const Parameter::Role role = signature.parameters[*index].role;
     if (role == Parameter::kInout) {
       build(Node::call(ops::kAssign), {{builder_.parameter(*index), name.at}, value}, name.at);
@@ -92,21 +97,33 @@ void BodyParser::bind(const Token& name, Parsed value) {
     }
     value = {builder_.parameter(*index)};
   }
+  if (context_.built_ins && value.id != kAbsent) context_.built_ins->named(value.id, name.text);
   scope_[std::string(name.text)] = value;
 }
 
+Results inline_function(const Function& function, const Results& arguments, OpBuilder& builder,
+                        const BuiltIns& built_ins) {
+  Defines none;
+  KernelContext context{.defines = none, .builder = builder, .built_ins = &built_ins, .calls = {&function}};
+  BodyParser::Scope scope;
+  for (size_t i = 0; i < arguments.size(); i++) scope[function.parameters[i].name] = arguments[i];
+  Lexer body(*function.module->source, function.body);
+  return BodyParser(context, body, *function.module, std::move(scope)).statements();
+}
+
 OpKernel parse_op_body(Lexer& lexer, Header& header, const SourceUnit& module, Defines& defines) {
-  KernelContext context{.header = header, .defines = defines, .builder = {header.signature(), lexer.source().name()}};
+  OpBuilder builder(header.signature(), lexer.source().name());
+  KernelContext context{.header = &header, .defines = defines, .builder = builder};
   const std::vector<Parameter>& parameters = header.signature().parameters;
   BodyParser::Scope scope;
   for (size_t i = 0; i < parameters.size(); i++)
-    if (parameters[i].role != Parameter::kOutput) scope[parameters[i].name] = {context.builder.parameter(i)};
+    if (parameters[i].role != Parameter::kOutput) scope[parameters[i].name] = {builder.parameter(i)};
   BodyParser(context, lexer, module, std::move(scope)).statements();
   if (std::ranges::none_of(parameters, &Parameter::written))
     lexer.error(header.name_location(), "this kernel has no output",
                 "add one, as in `-> (y: f32[N])`, or an inout parameter");
   try {
-    OpKernel kernel = context.builder.finish();
+    OpKernel kernel = builder.finish();
     mark_aliases(kernel);
     return kernel;
   } catch (const RuleError& rule) {
