@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(kgen VERSION 0.2.0 DESCRIPTION "An ahead-of-time GPU kernel compiler" LANGUAGES C CXX)
+project(kgen VERSION 0.3.0 DESCRIPTION "An ahead-of-time GPU kernel compiler" LANGUAGES C CXX)
 
 include(CMakeDependentOption)
 set(KGEN_EXECUTABLE "${KGEN_EXECUTABLE}" CACHE FILEPATH "A kgen that runs on this host, in place of building one")

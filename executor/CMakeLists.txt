@@ -1,4 +1,3 @@
-kgen_need(KGEN_JSON_INCLUDE path nlohmann/json.hpp nlohmann-json3-dev)
 kgen_need(KGEN_PCRE2_INCLUDE path pcre2.h libpcre2-dev)
 kgen_need(KGEN_PCRE2_LIBRARY library pcre2-8 libpcre2-dev)
 

@@ -99,13 +99,13 @@ kgen_status kgen_model_load(const char* path, const kgen_model_options* options,
   return guarded([&] {
     *required(model, "model") = nullptr;
     const kgen_model_options o = options ? *options : kgen_model_options{};
-    ModelOptions settings{o.device ? o.device : "",
-                          o.kernels ? o.kernels : "",
-                          o.context,
-                          o.sequences == 0 ? 1 : o.sequences,
-                          o.chunk,
-                          o.q8_0_cache != 0 ? DType::kQ8_0 : DType::kF16,
-                          o.no_graphs == 0};
+    ModelOptions settings{.device = o.device ? o.device : "",
+                          .kernels = o.kernels ? o.kernels : "",
+                          .context = o.context,
+                          .sequences = o.sequences == 0 ? 1 : o.sequences,
+                          .chunk = o.chunk,
+                          .cache = o.q8_0_cache != 0 ? DType::kQ8_0 : DType::kF16,
+                          .graphs = o.no_graphs == 0};
     if (o.warn) settings.warn = [o](const std::string& text) { o.warn(text.c_str(), o.user); };
     if (o.progress) settings.progress = [o](size_t done, size_t total) { o.progress(done, total, o.user); };
     const auto loaded = std::make_shared<Loaded>(required(path, "path"), settings);
@@ -124,7 +124,7 @@ kgen_status kgen_model_release(kgen_model model) {
 kgen_status kgen_model_describe(kgen_model model, kgen_model_info* info) {
   return with_model(model, [&](const Loaded& m) {
     const Network& n = m.engine.network();
-    *required(info, "info") = {m.model.vocabulary, n.context(), static_cast<uint64_t>(n.weight_bytes()),
+    *required(info, "info") = {m.engine.vocabulary(), n.context(), static_cast<uint64_t>(n.weight_bytes()),
                                static_cast<uint64_t>(n.cache_bytes()), static_cast<uint64_t>(n.scratch_bytes())};
   });
 }
@@ -209,7 +209,7 @@ kgen_status kgen_model_logits(kgen_model model, const int32_t* tokens, size_t co
     m.generator.clear();
     required(logits, "logits");
     m.engine.score(list_of(tokens, count, "tokens"), [&](int64_t index, std::span<const float> row) {
-      std::ranges::copy(row, logits + index * m.model.vocabulary);
+      std::ranges::copy(row, logits + index * m.engine.vocabulary());
     });
   });
 }

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "executor/network.h"
+#include "executor/model/network.h"
 #include "executor/pages.h"
 
 namespace kgen {
@@ -19,10 +19,9 @@ class Engine {
   const Network& network() const { return network_; }
   const Pages& pages() const { return pages_; }
   int64_t sequences() const { return options_.sequences; }
-  /// Forgets all but the first `length` tokens.
-  void truncate(SequenceId sequence, int64_t length) {
-    pages_.resize(sequence, std::min(length, pages_.length(sequence)));
-  }
+  int64_t vocabulary() const { return network_.vocabulary(); }
+  /// Forgets all but the first `length` tokens, or all of them where the model's states cannot go back that far.
+  void truncate(SequenceId sequence, int64_t length) { pages_.truncate(sequence, length); }
   /// Refuses an id that is out of range, and says where it is.
   void check_tokens(std::span<const Token> tokens) const;
 
@@ -53,31 +52,34 @@ class Engine {
 
   /// For the profiler: the latest pass, and a way to run anything after it.
   const PassShape& last_shape() const { return shape_; }
-  int64_t last_keys() const { return keys_; }
-  const Stream& stream() const { return stream_; }
+  const std::vector<int64_t>& last_lengths() const { return lengths_; }
   void restore_table();
 
  private:
   void check_room(std::span<const Feed> feeds) const;
   void start(std::span<const Feed> feeds, bool decode);
+  void fill_table(std::span<const Feed> feeds);
   void upload_table(const std::vector<int32_t>& table);
   void score_rows(int64_t first, int64_t count, float* logits);
   void run();
+  void hand_over(const Card& from, const Card& to);
+  const Card& last_card() const { return network_.cards().back(); }
   void await_picks(const PassShape& shape);
 
   const Model& model_;
   ModelOptions options_;
   Network network_;
   Pages pages_;
-  Stream stream_, reader_;
+  Stream reader_;
   std::array<Event, 2> picked_;
   PassShape shape_;
-  int64_t keys_ = 0;  ///< That its sequences hold.
+  std::vector<int64_t> lengths_;  ///< Of its sequences.
   std::deque<PassShape> uncollected_;
   std::vector<int32_t> table_, table_on_card_;
+  std::vector<char> staging_;  ///< For what goes from one card to the next.
 
   struct Replay {
-    std::unique_ptr<Graph> graph;
+    std::vector<Graph> graphs;  ///< One for each card, once they are captured.
     uint64_t used = 0;
   };
   std::map<PassShape, Replay> replays_;

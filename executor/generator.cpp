@@ -135,7 +135,7 @@ bool Generator::can_run_ahead(const Jobs& jobs) const {
         engine_.pages().length(job->sequence) == engine_.network().context())
       return false;
   }
-  return needed <= engine_.pages().free_pages();
+  return needed <= engine_.pages().free_pages() && engine_.pages().can_undo(std::ssize(jobs));
 }
 
 std::vector<Generator::Output> Generator::decode(Jobs jobs) {

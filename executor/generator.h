@@ -23,7 +23,7 @@ struct Request {
 
 class Generator {
  public:
-  explicit Generator(Engine& engine) : engine_(engine), logits_(engine.model().vocabulary) {}
+  explicit Generator(Engine& engine) : engine_(engine), logits_(engine.vocabulary()) {}
 
   /// Refuses a prompt that the engine cannot take.
   void check(std::span<const Token> prompt) const;

@@ -6,73 +6,97 @@
 namespace kgen {
 namespace {
 
-int64_t bytes_moved(const Call& call, const PassShape& shape, int64_t keys) {
+/// Of a cache or a table, a step moves only the rows that it needs. Which experts it reads is not known here, so for a
+/// step with a stack of matrices this is an upper bound.
+int64_t bytes_moved(const Call& call, const Engine& engine) {
+  const PassShape& shape = engine.last_shape();
+  const std::vector<Binding>& bindings = engine.network().plan().bindings;
+  const auto takes = [&](std::string_view field) {
+    return std::ranges::any_of(call.stage->bindings, [&](size_t id) {
+      return bindings[id].kind == Binding::Kind::kField && bindings[id].name == field;
+    });
+  };
   int64_t total = 0;
   for (size_t i = 0; i < call.arguments.size(); i++) {
     const kgen_argument& tensor = call.arguments[i];
-    const std::string& name = call.stage->parameters[i].name;
-    if (name == "keys" || name == "values") {
-      total += bytes_of(tensor) / (tensor.shape[0] * kPageTokens) *
-               (call.stage->role.starts_with("attend") ? keys : shape.tokens);
+    const Binding& binding = bindings[call.stage->bindings[i]];
+    if (binding.kind == Binding::Kind::kCache) {
+      int64_t keys = 0;
+      for (const int64_t length : engine.last_lengths())
+        keys += binding.window == 0 ? length : std::min(length, binding.window + shape.tokens / shape.sequences);
+      total += bytes_of(tensor) / (tensor.shape[0] * kPageTokens) * (takes(fields::kPages) ? keys : shape.tokens);
+    } else if (binding.kind == Binding::Kind::kState) {
+      total += bytes_of(tensor) / tensor.shape[0] * shape.sequences * 2;
+    } else if (binding.kind == Binding::Kind::kWeight && takes(fields::kIds) && tensor.rank == 2) {
+      total += bytes_of(tensor) / tensor.shape[0] * shape.tokens;
     } else {
-      total += name == "token_embd_weight" ? bytes_of(tensor) / tensor.shape[0] * shape.tokens : bytes_of(tensor);
+      total += bytes_of(tensor);
     }
   }
   return total;
 }
 
-double microseconds_of(Engine& engine, const std::function<void()>& enqueue) {
-  const Event start(engine.network().device());
-  const Event end(engine.network().device());
-  start.record(engine.stream());
+double microseconds_of(const Card& card, const std::function<void()>& enqueue) {
+  const Event start(card.device());
+  const Event end(card.device());
+  start.record(card.stream());
   enqueue();
-  end.record(engine.stream());
+  end.record(card.stream());
   return static_cast<double>(end.nanoseconds_since(start)) / 1e3;
 }
 
-int repeats(const Engine& engine) { return engine.network().device().info().simulated != 0 ? 1 : 5; }
+int repeats(const Card& card) { return card.device().info().simulated != 0 ? 1 : 5; }
+
+/// Without `advance`, a pass can be repeated.
+void profile_card(const Engine& engine, const Card& card, Profile& profile) {
+  const std::vector<Call> calls = card.calls(engine.last_shape());
+  const Graph graph(card.stream(), [&] {
+    for (const Call& call : calls) card.enqueue(call);
+  });
+  const auto replay = [&] {
+    for (int i = 0; i < repeats(card); i++) graph.launch(card.stream());
+  };
+  if (repeats(card) > 1) replay();
+  profile.graph_microseconds += microseconds_of(card, replay) / repeats(card);
+
+  std::deque<Event> events;
+  for (size_t i = 0; i <= calls.size(); i++) events.emplace_back(card.device());
+  if (repeats(card) > 1) replay();  // Keeps the card busy while the host queues the steps.
+  events[0].record(card.stream());
+  for (size_t i = 0; i < calls.size(); i++) {
+    card.enqueue(calls[i]);
+    events[i + 1].record(card.stream());
+  }
+  for (size_t i = 0; i < calls.size(); i++) {
+    const Stage& stage = *calls[i].stage;
+    profile.steps.push_back({.role = stage.role,
+                             .layer = stage.layer < engine.network().plan().layers ? stage.layer : -1,
+                             .microseconds = static_cast<double>(events[i + 1].nanoseconds_since(events[i])) / 1e3,
+                             .bytes = bytes_moved(calls[i], engine)});
+  }
+}
 
 }  // namespace
 
 double read_limit(Engine& engine) {
-  const Call call = engine.network().read_call();
+  const Card& card = engine.network().cards().front();
+  const Call call = card.read_call();
   double best = HUGE_VAL;
-  for (int i = 0; i < repeats(engine); i++) {
-    best = std::min(best, microseconds_of(engine, [&] {
-                      for (int j = 0; j < repeats(engine); j++) engine.network().enqueue(call, engine.stream());
+  for (int i = 0; i < repeats(card); i++) {
+    best = std::min(best, microseconds_of(card, [&] {
+                      for (int j = 0; j < repeats(card); j++) card.enqueue(call);
                     }));
   }
-  return static_cast<double>(bytes_of(call.arguments[0])) * repeats(engine) / best;
+  return static_cast<double>(bytes_of(call.arguments[0])) * repeats(card) / best;
 }
 
 Profile profile_last_pass(Engine& engine) {
-  const Network& network = engine.network();
   const PassShape shape = engine.last_shape();
-  std::vector<Call> calls = network.calls(shape);
-  if (shape.decode) calls.pop_back();  // Without `advance`, a pass can be repeated.
   engine.restore_table();
   Profile profile{.title = strf("{} of {} token{}", shape.decode ? "decode" : "prefill", shape.tokens,
                                 shape.tokens == 1 ? "" : "s"),
                   .limit = read_limit(engine)};
-  const Graph graph(engine.stream(), [&] {
-    for (const Call& call : calls) network.enqueue(call, engine.stream());
-  });
-  const auto replay = [&] {
-    for (int i = 0; i < repeats(engine); i++) graph.launch(engine.stream());
-  };
-  if (repeats(engine) > 1) replay();
-  profile.graph_microseconds = microseconds_of(engine, replay) / repeats(engine);
-
-  std::deque<Event> events;
-  for (size_t i = 0; i <= calls.size(); i++) events.emplace_back(network.device());
-  if (repeats(engine) > 1) replay();  // Keeps the card busy while the host queues the steps.
-  events[0].record(engine.stream());
-  for (size_t i = 0; i < calls.size(); i++)
-    network.enqueue(calls[i], engine.stream()), events[i + 1].record(engine.stream());
-  for (size_t i = 0; i < calls.size(); i++)
-    profile.steps.push_back({calls[i].stage->role, calls[i].stage->layer,
-                             static_cast<double>(events[i + 1].nanoseconds_since(events[i])) / 1e3,
-                             bytes_moved(calls[i], shape, engine.last_keys())});
+  for (const Card& card : engine.network().cards()) profile_card(engine, card, profile);
   return profile;
 }
 

@@ -12,7 +12,7 @@ namespace {
 /// As in PNG, these bytes expose a transfer that rewrote line ends or dropped the eighth bit.
 constexpr std::string_view kMagic("\x89KGB\r\n\x1a\n", 8);
 /// The first kgen that reads kBundleFormat. It is in the header, so that an older kgen can name it.
-constexpr std::string_view kFirstReader = "0.2.0";
+constexpr std::string_view kFirstReader = "0.3.0";
 
 }  // namespace
 

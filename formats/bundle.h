@@ -8,7 +8,7 @@
 
 namespace kgen {
 
-constexpr uint32_t kBundleFormat = 2;
+constexpr uint32_t kBundleFormat = 3;
 /// Of the file, and of its contents once unpacked.
 constexpr size_t kMaxBundleBytes = size_t{1} << 30;
 
@@ -44,6 +44,8 @@ struct BundleData {
   std::vector<BundledKernel> kernels;
   /// The source files and -D flags as `kgen compile` takes them, for the advice when no image fits a card.
   std::string recipe;
+  /// A model's plan, as model_plan.h writes it. Empty in any other bundle, and before format 3.
+  std::string model_plan;
 };
 
 bool looks_like_bundle(std::string_view bytes);

@@ -38,7 +38,7 @@ auto fields(Is<Resources> auto& r) { return std::tie(r.registers, r.spill_bytes,
 auto fields(Is<Code> auto& c) { return std::tie(c.ptx, c.cubin); }
 auto fields(Is<Image> auto& i) { return std::tie(i.target, i.ptx_version, i.plan, i.code, i.toolkit, i.resources); }
 auto fields(Is<BundledKernel> auto& k) { return std::tie(k.signature, k.images); }
-auto fields(Is<BundleData> auto& b) { return std::tie(b.kernels, b.recipe); }
+auto fields(Is<BundleData> auto& b) { return std::tie(b.kernels, b.recipe, b.model_plan); }
 
 // Code is written as its number among the modules so far, and follows only if that number is new.
 using SharedCode = std::shared_ptr<const Code>;
@@ -200,7 +200,9 @@ BundleData read_contents(std::string_view bytes, const std::string& name, uint32
   Reader in(bytes, name);
   in.format = format;
   BundleData bundle;
-  get(in, bundle);
+  get(in, bundle.kernels);
+  get(in, bundle.recipe);
+  if (format >= 3) get(in, bundle.model_plan);
   if (in.remaining() != 0) in.damaged("bytes follow its contents");
   for (BundledKernel& kernel : bundle.kernels) {
     if (!is_valid(kernel.signature)) in.damaged("a kernel's signature is malformed");

@@ -51,35 +51,36 @@ constexpr int kPageTokens = 64;
 constexpr int kMostChunkTokens = 4096;
 constexpr int kMostSequences = 64;
 constexpr int64_t kMostContext = 1 << 21;
+constexpr int64_t kMostVocabulary = 1 << 22;
+constexpr int kMostStateSlots = kMostSequences + 1;
 
-/// Tensors by the names of the kernel parameters that take them, such as attn_q_weight.
-using NamedTensors = std::map<std::string, const GgufTensor*>;
+/// Few enough pages that 32 bits count the rows of a cache with this many heads.
+inline int64_t most_pages(int64_t heads) { return kMostContext / kPageTokens * 8 / std::max<int64_t>(heads, 8); }
 
-/// Every tensor of the file has been checked against the architecture, so that none is left out of the computation.
+/// What every model's file says. The rest has a meaning only to the program of its architecture.
 struct Model {
   explicit Model(const std::string& path);
 
+  /// The full name of one of the architecture's keys.
+  std::string key(std::string_view name) const;
+  /// Null if the file lacks it.
+  const GgufTensor* find(std::string_view tensor) const;
+  /// Refuses a tensor that is missing, or of a type that no weight may have.
+  const GgufTensor& weight(std::string_view tensor) const;
+  /// Refuses the model, since it needs `what`.
+  [[noreturn]] void lacks(const std::string& what) const;
+
   GgufFiles files;
   std::string architecture;
-  int64_t width, hidden, heads, groups, head_size, vocabulary, context;
-  /// The attention's sliding window, if it is shorter than `context`. kgen has none, so it runs only within it.
-  int64_t window = kUnbounded;
-  double epsilon;
-  double attention_scale;
-  bool neox;
-  std::vector<double> rope_divisors;  ///< Pair i turns by position / rope_divisors[i].
+  int64_t blocks;   ///< The layers, and after them those of any prediction heads.
+  int64_t context;  ///< That it was trained on.
 
-  NamedTensors globals;  ///< With tied embeddings, output_weight is token_embd_weight.
-  std::vector<NamedTensors> layers;
-
-  /// Equal for models that the same kernels serve.
-  std::string kernels_key() const;
+ private:
+  std::map<std::string_view, const GgufTensor*> tensors_;
 };
 
-/// Few enough tokens that 32 bits count the rows of a cache.
-inline int64_t most_context(const Model& model) {
-  return kMostContext / kPageTokens * 8 / std::max<int64_t>(model.groups, 8) * kPageTokens;
-}
+/// Such as "q4_k[4096, 4096]".
+std::string form_of(const GgufTensor& tensor);
 
 /// Where `kgen run` leaves a model's bundle for a card of this capability. Empty if there is no cache.
 std::string cached_bundle_path(const Model& model, int major, int minor);

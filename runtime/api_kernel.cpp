@@ -90,6 +90,10 @@ kgen_status kgen_bundle_dim(kgen_bundle bundle, int kernel, int dim, const char*
   });
 }
 
+kgen_status kgen_bundle_model_plan(kgen_bundle bundle, const char** json) {
+  return guarded([&] { *required(json, "json") = resolve<Bundle>(bundle)->data->model_plan.c_str(); });
+}
+
 kgen_status kgen_kernel_load(kgen_bundle bundle, kgen_device device, const char* name, kgen_kernel* kernel) {
   return with_driver([&] { hand_out(kernel, load(bundle, Device::of(device), name)); });
 }

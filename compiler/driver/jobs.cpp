@@ -206,6 +206,7 @@ BundleData compile_bundle(const Program& program, std::span<const Target* const>
   jobs.report(parts, targets.size());
   BundleData bundle = merge(std::move(parts), targets.size());
   bundle.recipe = program.recipe;
+  bundle.model_plan = program.model_plan;
   warn_of_emulation(bundle, build.warn);
   return bundle;
 }

@@ -15,6 +15,7 @@ struct Program {
   std::vector<std::string> files;  ///< All that were read, with headers and imports.
   bool imports = false;
   std::string recipe;
+  std::string model_plan;  ///< That the bundle of a model's kernels holds.
 
   static Program read(const std::vector<std::string>& paths, const std::vector<std::string>& defines = {},
                       const std::vector<std::string>& include_folders = {});

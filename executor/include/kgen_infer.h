@@ -20,7 +20,7 @@ KGEN_API const char* kgen_model_error(void);
 
 /* All zero is the default. */
 typedef struct kgen_model_options {
-  const char* device;  /* As kgen_device_open takes it. */
+  const char* device;  /* As kgen_device_open takes it, or several, as in "cuda:0,cuda:1". */
   const char* kernels; /* A bundle's path. NULL looks beside the model, then in the cache. */
   int64_t context;     /* Tokens of all requests together. 0 is the model's, or what fits. */
   int sequences;       /* Requests that run at once, up to 64. 0 is 1. */

@@ -225,6 +225,8 @@ KGEN_API kgen_status kgen_bundle_kernel_count(kgen_bundle bundle, int* count);
 KGEN_API kgen_status kgen_bundle_kernel(kgen_bundle bundle, int kernel, kgen_kernel_info* info);
 KGEN_API kgen_status kgen_bundle_parameter(kgen_bundle bundle, int kernel, int parameter, kgen_parameter_info* info);
 KGEN_API kgen_status kgen_bundle_dim(kgen_bundle bundle, int kernel, int dim, const char** name);
+/* The plan that `kgen model` stores with a model's kernels, as JSON. Empty if the bundle has none. */
+KGEN_API kgen_status kgen_bundle_model_plan(kgen_bundle bundle, const char** json);
 
 /* ---- Launching ---- */
 

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <numeric>
 
+#include "executor/model/devices.h"
 #include "formats/npy.h"
 #include "tools/infer/commands.h"
 
@@ -12,6 +13,11 @@ double seconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+int64_t all_free_bytes(const std::vector<Device>& devices) {
+  const std::vector<int64_t> each = free_bytes_of(devices);
+  return std::reduce(each.begin(), each.end());
 }
 
 class ModelBench : public Command {
@@ -43,10 +49,10 @@ class ModelBench : public Command {
       load_.options.context =
           std::max(std::ranges::max(prompts),
                    load_.options.sequences * round_up(std::ranges::max(depths) + tokens_ + 1, kPageTokens));
-    const Device device(load_.options.device.empty() ? nullptr : load_.options.device.c_str());
-    const uint64_t free = device.free_bytes();
+    const std::vector<Device> devices = open_devices(load_.options.device);
+    const int64_t free = all_free_bytes(devices);
     const std::unique_ptr<Engine> engine = load_.load(model);
-    const bool simulated = device.info().simulated != 0;
+    const bool simulated = devices[0].info().simulated != 0;
     if (simulated) warn("these are the simulator's times, which say nothing about a card");
     if (repetitions_ == 0) repetitions_ = simulated ? 1 : 5;
 
@@ -56,9 +62,9 @@ class ModelBench : public Command {
       for (const int64_t depth : depths)
         if (tokens_ > 0) decode(*engine, batch, depth);
     if (!logits_file_.empty())
-      write_file(logits_file_, write_npy({DType::kF32, {std::ssize(results_), model.vocabulary}, logits_}));
+      write_file(logits_file_, write_npy({DType::kF32, {std::ssize(results_), engine->vocabulary()}, logits_}));
     load_.report_profiles();
-    report(*engine, static_cast<int64_t>(free - device.free_bytes()));
+    report(*engine, free - all_free_bytes(devices));
     return kDone;
   }
 
@@ -74,7 +80,7 @@ class ModelBench : public Command {
 
   std::vector<Token> random_tokens(const Engine& engine, int64_t count) {
     std::vector<Token> tokens(count);
-    for (Token& token : tokens) token = static_cast<Token>(random_() % engine.model().vocabulary);
+    for (Token& token : tokens) token = static_cast<Token>(random_() % engine.vocabulary());
     return tokens;
   }
 
@@ -89,24 +95,26 @@ class ModelBench : public Command {
     // buffers. So every graph is there after four runs, or after two in a row that needed no new one.
     constexpr int kMostWarmUps = 4;
     for (int run = 0, warm = 0; run < (load_.no_graphs ? 1 : kMostWarmUps) && warm < 2; run++) {
-      const uint64_t before = engine.cold_passes();
       prepare();
+      const uint64_t before = engine.cold_passes();
       work();
       warm = engine.cold_passes() == before ? warm + 1 : 0;
     }
-    const uint64_t before = engine.cold_passes();
+    uint64_t cold_passes = 0;
     std::vector<double> times;
     for (int64_t run = 0; run < repetitions_; run++) {
       prepare();
+      const uint64_t before = engine.cold_passes();
       times.push_back(seconds_of(work));
+      cold_passes += engine.cold_passes() - before;
     }
     std::ranges::sort(times);
-    return {.seconds = times[times.size() / 2], .cold_passes = engine.cold_passes() - before};
+    return {.seconds = times[times.size() / 2], .cold_passes = cold_passes};
   }
 
   void record(Engine& engine, Json result, int64_t row, const std::vector<Token>& tokens) {
     if (!logits_file_.empty()) {
-      std::vector<float> logits(engine.model().vocabulary);
+      std::vector<float> logits(engine.vocabulary());
       engine.read_logits(row, 1, logits.data());
       logits_.append(reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float));
       result["ids"] = tokens;
@@ -134,13 +142,16 @@ class ModelBench : public Command {
   void decode(Engine& engine, int64_t batch, int64_t depth) {
     std::vector<SequenceId> sequences(batch);
     std::iota(sequences.begin(), sequences.end(), 1);
-    std::vector<Token> last;
-    for (const SequenceId sequence : sequences)
-      if (last = random_tokens(engine, depth); depth > 0) engine.prefill(sequence, last);
+    std::vector<std::vector<Token>> prompts;
+    while (prompts.size() < sequences.size()) prompts.push_back(random_tokens(engine, depth));
     const std::vector<Token> first = random_tokens(engine, batch);
+    std::vector<Token> last = prompts.back();
     last.push_back(first.back());
+    // A window or a recurrent state may not reach back to the prompt, which is then read again.
     const auto rewind = [&] {
       for (const SequenceId sequence : sequences) engine.truncate(sequence, depth);
+      for (int64_t i = 0; i < batch; i++)
+        if (engine.pages().length(sequences[i]) < depth) engine.prefill(sequences[i], prompts[i]);
       last.resize(depth + 1);
     };
     const auto [seconds, cold_passes] = time(engine, rewind, [&] {
@@ -163,7 +174,7 @@ class ModelBench : public Command {
     const Network& n = engine.network();
     const double limit = read_limit(engine) / 1e3;
     if (json_) {
-      output_json({{"device", n.device().info().name},
+      output_json({{"device", n.device_name()},
                    {"limit_gb_per_s", limit},
                    {"weight_bytes", n.weight_bytes()},
                    {"cache_bytes", n.cache_bytes()},
@@ -177,8 +188,8 @@ class ModelBench : public Command {
     for (const Json& r : results_)
       rows.push_back({r["test"], r["tokens"].dump(), r["batch"].dump(), r["depth"].dump(),
                       strf("{:.1f}", r["tokens_per_second"].get<double>())});
-    output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use; decode is greedy\n",
-                std::string(n.device().info().name), limit, used >> 20));
+    output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use; decode is greedy\n", n.device_name(), limit,
+                used >> 20));
     output_table(rows);
   }
 

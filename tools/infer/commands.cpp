@@ -29,7 +29,10 @@ void LoadFlags::declare(Flags& flags) {
   flags.text("model", path, "MODEL.gguf", "The model; of a split, the first shard");
   flags.text("--kernels", options.kernels, "FILE",
              "Its bundle, from `kgen model`; the default is beside the model, else in the cache");
-  flags.text("--device", options.device, "DEVICE", "cuda[:N], or sim[:...]; the default is $KGEN_DEVICE, else cuda");
+  flags.text("--device", options.device, "DEVICE",
+             "cuda[:N] or sim[:...], or several with commas; the default is $KGEN_DEVICE, else cuda");
+  flags.text("--tensor-split", shares, "LIST",
+             "(-ts) Each device's share of the layers, such as 3,1; the default follows their free memory");
   flags.number("-c,--ctx-size", options.context, 0, kMostContext,
                "Tokens of the context, for all sequences together; the default is the model's, or what fits");
   flags.choice("--cache-type-k", key_cache, {"f16", "q8_0"}, "(-ctk) The type of the keys and the values (f16)");
@@ -53,9 +56,19 @@ DType LoadFlags::cache_type() const {
 
 void LoadFlags::expect_all_layers(const Model& model) const {
   if (gpu_layers.empty() || gpu_layers == "all" || gpu_layers == "auto") return;
-  if (const int64_t count = parse_integer(gpu_layers).value_or(0); count >= 0 && count < std::ssize(model.layers))
+  if (const int64_t count = parse_integer(gpu_layers).value_or(0); count >= 0 && count < model.blocks)
     throw Exit{kBadUsage, strf("-ngl is {}, but kgen runs all {} layers on the card. Leave it out",
-                               printable(gpu_layers), model.layers.size())};
+                               printable(gpu_layers), model.blocks)};
+}
+
+std::vector<double> LoadFlags::layer_shares() const {
+  std::vector<double> all;
+  for (const std::string& word : split(shares, ",/ ")) all.push_back(parse_real(word).value_or(-1));
+  const auto is_share = [](double share) { return share >= 0 && share <= 1e15; };
+  if (!shares.empty() && (all.empty() || !std::ranges::all_of(all, is_share) || std::ranges::max(all) < 1e-15))
+    throw Exit{kBadUsage, strf("-ts is '{}'. Give a number from 0 up for each device, such as 3,1, and not all 0",
+                               printable(shares))};
+  return all;
 }
 
 std::unique_ptr<Engine> LoadFlags::load(const Model& model) const {
@@ -63,14 +76,15 @@ std::unique_ptr<Engine> LoadFlags::load(const Model& model) const {
   if (profile || !profile_file.empty()) expect_writable(trace_name());
   ModelOptions settings = options;
   settings.cache = cache_type();
+  settings.shares = layer_shares();
   settings.graphs = !no_graphs;
   settings.warn = warn;
   settings.progress = [](size_t done, size_t total) { show_progress("loading", done, total); };
   auto engine = std::make_unique<Engine>(model, settings);
   const Network& n = engine->network();
   note(strf("{} on {}: context {} tokens; {} MiB of weights, {} of {} cache, {} of scratch", model.architecture,
-            std::string(n.device().info().name), n.context(), ceil_div(n.weight_bytes(), 1 << 20),
-            ceil_div(n.cache_bytes(), 1 << 20), name_of(settings.cache), ceil_div(n.scratch_bytes(), 1 << 20)));
+            n.device_name(), n.context(), ceil_div(n.weight_bytes(), 1 << 20), ceil_div(n.cache_bytes(), 1 << 20),
+            name_of(settings.cache), ceil_div(n.scratch_bytes(), 1 << 20)));
   return engine;
 }
 

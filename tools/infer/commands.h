@@ -18,7 +18,7 @@ std::unique_ptr<Command> tokenize_command();
 int run_inference(const std::string& speaker, std::vector<std::string> arguments);
 
 struct LoadFlags {
-  std::string path, key_cache, value_cache, gpu_layers, profile_file;
+  std::string path, key_cache, value_cache, gpu_layers, shares, profile_file;
   ModelOptions options;
   bool no_graphs = false, profile = false;
 
@@ -33,6 +33,7 @@ struct LoadFlags {
 
  private:
   DType cache_type() const;
+  std::vector<double> layer_shares() const;
   void expect_all_layers(const Model& model) const;
   std::string trace_name() const { return profile_file.empty() ? "kgen-trace.json" : profile_file; }
 

@@ -117,7 +117,7 @@ class Generate : public Command {
 
   void write_logits(Engine& engine) const {
     const std::vector<Token>& prompt = waiting_[0].prompt;
-    HostTensor logits{DType::kF32, {std::ssize(prompt), engine.model().vocabulary}};
+    HostTensor logits{DType::kF32, {std::ssize(prompt), engine.vocabulary()}};
     engine.score(prompt, [&](int64_t, std::span<const float> row) {
       logits.bytes.append(reinterpret_cast<const char*>(row.data()), row.size_bytes());
     });

@@ -36,7 +36,7 @@ class Perplexity : public Command {
     } else {
       tokens = prompt_.tokens();
     }
-    if (load_.options.context == 0) load_.options.context = std::min<int64_t>({model.context, model.window, 512});
+    if (load_.options.context == 0) load_.options.context = std::min<int64_t>(model.context, 512);
     if (start.size() + tokens.size() < 2 || load_.options.context < 2)
       refuse("perplexity needs a text and a context of at least two tokens. Give more");
     const std::unique_ptr<Engine> engine = load_.load(model);

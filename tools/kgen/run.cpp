@@ -1,5 +1,6 @@
 // kgen run
 #include "compiler/driver/model.h"
+#include "executor/model/devices.h"
 #include "tools/infer/commands.h"
 #include "tools/infer/llama_flags.h"
 #include "tools/kgen/source_flags.h"
@@ -11,6 +12,7 @@ class Run : public Command {
  public:
   void declare(Flags& flags) override {
     flags.flag("--raw", raw_, "Continue the prompt as it is, with no chat template");
+    declare_arch(flags, arch_);
     declare_device(flags, device_);
     flags.pass_through(rest_);
     flags.example(
@@ -43,18 +45,28 @@ class Run : public Command {
         warn("the model has no chat template, so the prompt is continued as it is");
     }
     if (!device_.empty()) arguments.push_back("--device=" + device_);
-    const Device device = open_device(device_);
+    const std::vector<Device> devices = open_devices(device_);
     std::optional<MemoryFile> spare;
-    if (!has({"--kernels"})) arguments.push_back("--kernels=" + bundle_for(model, device, spare));
+    if (has({"--kernels"}) && !arch_.empty())
+      throw Exit{kBadUsage, "--kernels names a bundle that is already made, so --arch has no use. Leave one out"};
+    if (!has({"--kernels"})) arguments.push_back("--kernels=" + bundle_for(model, devices, spare));
     arguments.insert(arguments.end(), rest_.begin(), rest_.end());
     return static_cast<ExitStatus>(run_inference("kgen", arguments));
   }
 
  private:
   /// Each kernel is cached, so after the first time this only puts them together.
-  static std::string bundle_for(const Model& model, const Device& device, std::optional<MemoryFile>& spare) {
-    const std::string bytes =
-        write_bundle(compile_for(device, native_target(device), model_program(model), SourceFlags().build()), 1);
+  std::string bundle_for(const Model& model, const std::vector<Device>& devices,
+                         std::optional<MemoryFile>& spare) const {
+    const Program program = model_program(model, arch_);
+    const Build build = SourceFlags().build();
+    const std::vector<const Target*> targets = resolve_targets("native", device_);
+    const Device& device = devices[0];
+    const std::string bytes = write_bundle(targets.size() == 1 ? compile_for(device, *targets[0], program, build)
+                                                               : compile_portable(program, targets, build),
+                                           1);
+    // kgen-infer would take a bundle in the cache for that of the built-in program.
+    if (!arch_.empty()) return spare.emplace(bytes).path();
     std::string path = cached_bundle_path(model, device.info().capability_major, device.info().capability_minor);
     try {
       write_file(path, bytes);
@@ -65,6 +77,7 @@ class Run : public Command {
   }
 
   bool raw_ = false;
+  std::string arch_;
   std::string device_;
   std::vector<std::string> rest_;
 };

@@ -1,6 +1,7 @@
 #include "tools/kgen/source_flags.h"
 
 #include "emit_ptx/assembler.h"
+#include "executor/model/devices.h"
 
 namespace kgen {
 
@@ -49,6 +50,11 @@ void declare_device(Flags& flags, std::string& device) {
              "cuda[:N], or sim[:sm_86,cuda=11.8,...]; the default is $KGEN_DEVICE, else cuda");
 }
 
+void declare_arch(Flags& flags, std::string& path) {
+  flags.text("--arch", path, "FILE.kg",
+             "The program of the model's architecture, in place of the one that is built in");
+}
+
 Device open_device(const std::string& name) { return Device(name.empty() ? nullptr : name.c_str()); }
 
 const Target& native_target(const Device& device) {
@@ -84,9 +90,10 @@ BundleData compile_portable(const Program& program, const std::vector<const Targ
 }
 
 std::vector<const Target*> resolve_targets(const std::string& list, const std::string& device) {
+  const auto native = [](const Device& card) { return native_target(card).name(); };
   std::vector<std::string> words = split(list, ",; \t\r\n");
   for (std::string& word : words)
-    if (lower_case(word) == "native") word = native_target(open_device(device)).name();
+    if (lower_case(word) == "native") word = join(open_devices(device), ", ", native);
   return parse_targets(join(words));
 }
 

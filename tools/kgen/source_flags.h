@@ -23,6 +23,7 @@ struct SourceFlags {
 };
 
 void declare_device(Flags& flags, std::string& device);
+void declare_arch(Flags& flags, std::string& path);
 /// An empty name is the default device.
 Device open_device(const std::string& name);
 /// The best target that the probe finds.

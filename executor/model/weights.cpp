@@ -1,4 +1,4 @@
-#include "executor/weights.h"
+#include "executor/model/weights.h"
 
 #include <atomic>
 #include <mutex>
@@ -6,11 +6,6 @@
 #include "support/parallel.h"
 
 namespace kgen {
-
-Weights::Weights(const Model& model) {
-  add({reinterpret_cast<const char*>(model.rope_divisors.data()), model.rope_divisors.size() * sizeof(double)});
-  for (const GgufTensor& tensor : model.files.contents().tensors) offsets_[&tensor] = add(tensor.bytes);
-}
 
 int64_t Weights::add(std::string_view bytes) {
   constexpr int64_t kPiece = 16 << 20;
@@ -20,19 +15,18 @@ int64_t Weights::add(std::string_view bytes) {
   return offset;
 }
 
-void Weights::upload(kgen_device device, const Progress& progress) {
+void Weights::upload(kgen_device device, const std::function<void(size_t)>& copied) {
   constexpr int kMostThreads = 8;  // More do not fill the bus further.
   buffer_ = Buffer(device, bytes());
   start_ = buffer_.pointer<char>();
   std::atomic<size_t> next = 0;
   std::mutex mutex;
-  size_t done = 0;
   parallel_for(std::min(core_count(), kMostThreads), [&](size_t) {
     const Stream stream(device);
     for (size_t i = next++; i < pieces_.size(); i = next++) {
       buffer_.write(pieces_[i].bytes.data(), pieces_[i].bytes.size(), stream, pieces_[i].offset);
       const std::scoped_lock lock(mutex);
-      progress(++done, pieces_.size());
+      copied(round_up(std::ssize(pieces_[i].bytes), kRangeAlignment));
     }
     stream.synchronize();
   });

@@ -1,0 +1,199 @@
+// Ties the stages' parameters to memory.
+#include "executor/model/card.h"
+
+#include <algorithm>
+
+#include "formats/model_fit.h"
+#include "support/error.h"
+
+namespace kgen {
+namespace {
+
+using Kind = Binding::Kind;
+
+[[noreturn]] void bad_plan(const std::string& why) {
+  fail(Fault::kInvalidArtifact, "the bundle's model plan {}. Make the bundle again with `kgen model`", why);
+}
+
+int kernel_index(const Bundle& bundle, const std::string& name, kgen_kernel_info& info) {
+  int count = 0;
+  check(kgen_bundle_kernel_count(bundle, &count));
+  for (int i = 0; i < count; i++) {
+    check(kgen_bundle_kernel(bundle, i, &info));
+    if (info.name == name) return i;
+  }
+  bad_plan(strf("calls '{}', which is not there", printable(name)));
+}
+
+}  // namespace
+
+int64_t bytes_of(const kgen_argument& argument) {
+  if (argument.rank < 0) return 0;
+  return bytes_of(static_cast<DType>(argument.type), element_count(std::span(argument.shape, argument.rank)));
+}
+
+Card::Card(const Part& part, const Bundle& bundle, const Device& device)
+    : part_(part), device_(device), stream_(device_) {
+  for (const Pass& pass : part.plan.passes) {
+    if (pass.cache != part.cache) continue;
+    passes_.push_back(&pass);
+    for (const Stage& stage : stages_of(pass)) add_stage(stage, bundle);
+  }
+  add_stage(part.plan.advance, bundle);
+  add_stage(part.plan.read, bundle);
+}
+
+void Card::add_stage(const Stage& stage, const Bundle& bundle) {
+  kgen_kernel_info info;
+  const int index = kernel_index(bundle, stage.kernel, info);
+  if (info.parameter_count != std::ssize(stage.bindings)) bad_plan(strf("does not fit the kernel '{}'", info.name));
+  if (!kernels_.contains(stage.kernel)) {
+    LoadedKernel loaded{.kernel = Kernel(bundle, device_, stage.kernel)};
+    for (int i = 0; i < info.dim_count; i++) {
+      const char* dim = nullptr;
+      check(kgen_bundle_dim(bundle, index, i, &dim));
+      loaded.dims.emplace_back(dim);
+    }
+    kernels_.emplace(stage.kernel, std::move(loaded));
+  }
+  for (const size_t id : stage.bindings) {
+    const Binding& binding = part_.plan.bindings[id];
+    if (weight_offsets_.contains(id)) continue;
+    if (binding.kind == Kind::kWeight) weight_offsets_[id] = weights_.add(part_.model.weight(binding.name).bytes);
+    if (binding.kind == Kind::kSetting) scalars_[id] = static_cast<float>(setting_of(part_.model, binding));
+    if (binding.kind == Kind::kRopeGain) scalars_[id] = 1;
+    if (binding.kind != Kind::kRopeDivisors) continue;
+    // Their values may depend on the context, so they are filled in later.
+    std::vector<double>& divisors = rope_divisors_[id];
+    divisors.resize(binding.rope.dims / 2);
+    weight_offsets_[id] = weights_.add({reinterpret_cast<char*>(divisors.data()), divisors.size() * sizeof(double)});
+  }
+}
+
+void Card::load(const Capacity& capacity, const std::function<void(size_t)>& copied) {
+  const auto table_of = [&](size_t id) {
+    return rope_table(part_.model, part_.plan.bindings[id].rope, capacity.context);
+  };
+  for (auto& [id, divisors] : rope_divisors_) std::ranges::copy(table_of(id).divisors, divisors.begin());
+  for (auto& [id, scalar] : scalars_)
+    if (part_.plan.bindings[id].kind == Kind::kRopeGain) scalar = static_cast<float>(table_of(id).gain);
+  capacity_ = capacity;
+  state_plan_ = plan_states(capacity);
+  scratch_plan_ = plan_scratch(capacity);
+  scratch_ = Buffer(device_, scratch_plan_.bytes);
+  states_ = Buffer(device_, state_plan_.bytes);
+  scratch_start_ = scratch_.pointer<char>();
+  states_start_ = states_.pointer<char>();
+  weights_.upload(device_, copied);
+}
+
+std::span<const Stage> Card::stages_of(const Pass& pass) const {
+  return {std::ranges::lower_bound(pass.stages, part_.first_layer, {}, &Stage::layer),
+          std::ranges::lower_bound(pass.stages, part_.end_layer, {}, &Stage::layer)};
+}
+
+const Pass& Card::pass_for(const PassShape& shape) const {
+  for (const Pass* pass : passes_) {
+    const int64_t most_tokens = pass->guard == Pass::Guard::kOneToken ? 1 : shape.sequences;
+    if (pass->guard == Pass::Guard::kAny || shape.tokens <= most_tokens) return *pass;
+  }
+  bad_plan(strf("has no pass for {} tokens", shape.tokens));
+}
+
+int64_t Card::stream_offset(const PassShape& shape, int layer) const {
+  const Pass& pass = pass_for(shape);
+  return scratch_plan_.buffers.at(&pass).at(pass.streams.at(layer));
+}
+
+int64_t Card::input_bytes(const PassShape& shape) const {
+  const Pass& pass = pass_for(shape);
+  for (const Stage& stage : stages_of(pass)) {
+    const auto found = std::ranges::find(stage.bindings, pass.streams.at(part_.first_layer));
+    if (found != stage.bindings.end())
+      return bytes_of(shaped(stage, shape, capacity_).arguments[found - stage.bindings.begin()]);
+  }
+  return 0;
+}
+
+Call Card::shaped(const Stage& stage, const PassShape& shape, const Capacity& capacity) const {
+  constexpr int64_t kReadRowBytes = 32768;
+  int64_t window = 0;
+  for (const size_t id : stage.bindings)
+    if (part_.plan.bindings[id].kind == Kind::kCache) window = part_.plan.bindings[id].window;
+  const std::map<std::string_view, int64_t> dims = {{"T", shape.tokens},
+                                                    {"B", shape.sequences},
+                                                    {"P", shape.pages},
+                                                    {"R", shape.rows},
+                                                    {"N", capacity.pages(window)},
+                                                    {"Z", capacity.state_slots()},
+                                                    {"C", TableLayout(shape, std::ssize(capacity.windows)).counters()},
+                                                    {"L", std::min<int64_t>(weights_.bytes() / kReadRowBytes, 65536)}};
+  Call call{.stage = &stage,
+            .kernel = &kernels_.at(stage.kernel),
+            .arguments = std::vector<kgen_argument>(stage.bindings.size())};
+  for (const std::string& dim : call.kernel->dims) call.dims.push_back(dims.contains(dim) ? dims.at(dim) : -1);
+  check(kgen_kernel_infer(call.kernel->kernel, call.arguments.data(), 0, call.dims.data()));
+  return call;
+}
+
+const void* Card::field(const Binding& binding, const PassShape& shape) const {
+  const std::string& name = binding.name;
+  if (name == fields::kWords) return weights_.start();
+  if (name == fields::kLogits) return scratch_start_ + logits();
+  if (name == fields::kBest) return scratch_start_ + picks(shape.parity);
+  if (name == fields::kBestLogits) return scratch_start_ + picks(shape.parity) + kPicksBytes / 2;
+  if (name == fields::kIds && shape.decode) return scratch_start_ + picks(1 - shape.parity);
+  const TableLayout layout(shape, std::ssize(capacity_.windows));
+  const int64_t pool = capacity_.pool_of(binding.window);
+  const std::map<std::string_view, int64_t> lists = {{fields::kPositions, TableLayout::positions()},
+                                                     {fields::kCounters, TableLayout::positions()},
+                                                     {fields::kSlots, layout.slots(pool)},
+                                                     {fields::kLengths, layout.lengths()},
+                                                     {fields::kStarts, layout.starts()},
+                                                     {fields::kFrom, layout.from()},
+                                                     {fields::kTo, layout.to()},
+                                                     {fields::kRows, layout.rows()},
+                                                     {fields::kRowStarts, layout.row_starts()},
+                                                     {fields::kPages, layout.pages(pool)},
+                                                     {fields::kIds, layout.ids()}};
+  if (!lists.contains(name)) bad_plan(strf("takes '{}', which this kgen does not know", printable(name)));
+  return scratch_start_ + table() + lists.at(name) * 4;
+}
+
+Call Card::bound(const Stage& stage, const PassShape& shape, const Offsets& buffers) const {
+  Call call = shaped(stage, shape, capacity_);
+  for (size_t i = 0; i < stage.bindings.size(); i++) {
+    const size_t id = stage.bindings[i];
+    const Binding& binding = part_.plan.bindings[id];
+    kgen_value& value = call.arguments[i].value;
+    switch (binding.kind) {
+      case Kind::kWeight:
+      case Kind::kRopeDivisors: value.pointer = weights_.start() + weight_offsets_.at(id); break;
+      case Kind::kBuffer: value.pointer = scratch_start_ + buffers.at(id); break;
+      case Kind::kCache:
+      case Kind::kState: value.pointer = states_start_ + state_plan_.offsets.at(id); break;
+      case Kind::kField: value.pointer = field(binding, shape); break;
+      case Kind::kSetting:
+      case Kind::kRopeGain: value.f32 = scalars_.at(id); break;
+    }
+  }
+  return call;
+}
+
+std::vector<Call> Card::calls(const PassShape& shape, int first_layer) const {
+  const Pass& pass = pass_for(shape);
+  std::vector<Call> all;
+  for (const Stage& stage : stages_of(pass))
+    if (stage.layer >= first_layer && (stage.layer < part_.plan.layers || shape.rows > 0))
+      all.push_back(bound(stage, shape, scratch_plan_.buffers.at(&pass)));
+  return all;
+}
+
+void Card::enqueue(const Call& call) const {
+  call.kernel->kernel.launch(stream_, call.arguments,
+                             {.workspace = scratch_start_ + scratch_plan_.workspace,
+                              .workspace_bytes = static_cast<uint64_t>(scratch_plan_.workspace_bytes),
+                              .dims = call.dims.data()});
+}
+
+}  // namespace kgen

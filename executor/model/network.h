@@ -1,0 +1,60 @@
+// A model's plan, loaded on one card or several.
+#pragma once
+
+#include <deque>
+
+#include "executor/model/card.h"
+
+namespace kgen {
+
+struct ModelOptions {
+  std::string device;   ///< As `device_names` takes it.
+  std::string kernels;  ///< Empty looks beside the model, then in the cache.
+  int64_t context = 0;  ///< Tokens of all sequences together; 0 is the model's, or what fits.
+  int64_t sequences = 1;
+  int64_t chunk = 0;  ///< Tokens of one prefill pass; 0 chooses.
+  DType cache = DType::kF16;
+  bool graphs = true;
+  std::vector<double> shares;  ///< Of the layers, for each device. Empty splits them by free memory.
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
+  Progress progress = [](size_t, size_t) {};
+};
+
+class Network {
+ public:
+  /// Refuses what would not fit, before it loads anything.
+  Network(const Model& model, const ModelOptions& options);
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+
+  const ModelPlan& plan() const { return plan_; }
+  /// In the order of their layers.
+  const std::deque<Card>& cards() const { return cards_; }
+  const Capacity& capacity() const { return capacity_; }
+  int64_t context() const { return capacity_.context; }
+  int64_t chunk() const { return capacity_.chunk; }
+  int64_t vocabulary() const { return plan_.vocabulary; }
+  /// Such as "NVIDIA H100", or several of those joined by " + ".
+  std::string device_name() const;
+
+  // Of all cards together.
+  int64_t weight_bytes() const;
+  int64_t cache_bytes() const;
+  int64_t scratch_bytes() const;
+
+ private:
+  // network.cpp
+  void read_plan(const Bundle& bundle, const std::string& name, DType cache);
+  std::vector<int> layer_ends(const ModelOptions& options, const std::vector<Device>& devices) const;
+
+  // network_memory.cpp
+  void plan_capacity(const ModelOptions& options);
+
+  const Model& model_;
+  ModelPlan plan_;
+  std::vector<Device> devices_;  ///< One for each card.
+  std::deque<Card> cards_;
+  Capacity capacity_;
+};
+
+}  // namespace kgen

@@ -1,0 +1,88 @@
+// Chooses the context and the size of a prefill chunk, so that every card has room for its part.
+#include "executor/model/devices.h"
+#include "executor/model/network.h"
+#include "support/error.h"
+
+namespace kgen {
+namespace {
+
+/// Left to the driver, for graphs and for rounding allocations up.
+constexpr int64_t kReserveBytes = 64 << 20;
+constexpr int64_t kSmallestChunk = 64;
+constexpr int64_t kUsualChunk = 2048;
+/// Scratch memory is kept below a twelfth of the weights and the states, unless it is this small anyway.
+constexpr int64_t kSmallScratch = 16 << 20;
+
+int64_t mib(int64_t bytes) { return ceil_div(bytes, 1 << 20); }
+
+struct Budget {
+  const Card& card;
+  int64_t free;
+
+  int64_t reserve() const { return std::min(kReserveBytes, free / 16); }
+
+  /// The longest context that fits, up to that of `capacity`, whose scratch memory it assumes.
+  int64_t fitting_context(Capacity capacity) const {
+    const int64_t room = free - reserve() - card.weight_bytes() - card.scratch_bytes(capacity);
+    if (card.state_bytes(capacity) <= room) return capacity.context;
+    int64_t fits = 0;  // Pages, as is the next.
+    for (int64_t too_many = capacity.pages(0); too_many - fits > 1;) {
+      const int64_t middle = (fits + too_many) / 2;
+      capacity.context = middle * kPageTokens;
+      (card.state_bytes(capacity) <= room ? fits : too_many) = middle;
+    }
+    return fits * kPageTokens;
+  }
+};
+
+void check_ranges(const ModelOptions& options, int64_t most_context) {
+  if (options.context < 0 || options.context > most_context)
+    refuse("a context of {} tokens is out of range for these kernels. Ask for 1 to {}", options.context, most_context);
+  if (options.sequences < 1 || options.sequences > kMostSequences)
+    refuse("{} sequences at once are out of range. Ask for 1 to {}", options.sequences, kMostSequences);
+  if (options.chunk < 0 || options.chunk > kMostChunkTokens)
+    refuse("a chunk of {} tokens is out of range. Ask for 1 to {}", options.chunk, kMostChunkTokens);
+}
+
+}  // namespace
+
+void Network::plan_capacity(const ModelOptions& options) {
+  check_ranges(options, plan_.most_context);
+  std::vector<Budget> budgets;
+  for (const int64_t free : free_bytes_of(devices_)) budgets.push_back({.card = cards_[budgets.size()], .free = free});
+
+  Capacity& c = capacity_;
+  c.sequences = options.sequences;
+  c.context = options.context > 0 ? options.context : std::min(model_.context, plan_.most_context);
+  c.chunk = std::max(options.chunk > 0 ? options.chunk : kUsualChunk, c.sequences);
+  const auto too_large = [&](const Budget& budget) {
+    const Card& card = budget.card;
+    return card.scratch_bytes(c) > std::max((card.weight_bytes() + card.state_bytes(c)) / 12, kSmallScratch) ||
+           budget.fitting_context(c) < (options.context > 0 ? c.context : std::min(c.context, 4 * c.chunk));
+  };
+  while (options.chunk == 0 && c.chunk > kSmallestChunk &&
+         (c.chunk / 2 >= c.context || std::ranges::any_of(budgets, too_large)))
+    c.chunk /= 2;
+
+  const auto fitting = [&](const Budget& budget) { return budget.fitting_context(c); };
+  const Budget& tightest = *std::ranges::min_element(budgets, {}, fitting);
+  const int64_t fits = fitting(tightest);
+  if (options.context == 0) c.context = std::min(c.context, std::max<int64_t>(fits, kPageTokens));
+  if (c.context > fits) {
+    const Card& card = tightest.card;
+    const int64_t scratch = card.scratch_bytes(c) + tightest.reserve();
+    const std::string place =
+        cards_.size() == 1 ? "" : strf(", card {} of {}", &tightest - budgets.data() + 1, cards_.size());
+    fail(Fault::kOutOfMemory,
+         "{} needs {} MiB on {}{} ({} of weights, {} of cache for {} tokens, {} of scratch), and {} MiB are free. {}",
+         model_.files.name(), mib(card.weight_bytes() + card.state_bytes(c) + scratch),
+         std::string(card.device().info().name), place, mib(card.weight_bytes()), mib(card.state_bytes(c)), c.context,
+         mib(scratch), tightest.free >> 20,
+         fits > 0 ? strf("A context of {} tokens would fit: use -c {}", fits, fits)
+                  : "No context would fit: free some memory, use a smaller model, or name more cards with --device");
+  }
+  if (c.context > model_.context * c.sequences)
+    options.warn(strf("the model was trained on {} tokens, and may write nonsense past them", model_.context));
+}
+
+}  // namespace kgen
