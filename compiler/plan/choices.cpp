@@ -50,6 +50,11 @@ std::span<const Knob> knobs() {
       {"attention.columns", 0, 1, "1 gives each warp its own columns of a head above 128", {0, 1}},
       {"attention.blocks", 1, 8, "blocks for each SM that the keys are split over", {1, 2, 3, 4}},
       {"attention.cluster", 0, 65536, "most keys that one cluster merges, with no second launch", {0, 65536}},
+      {"conv.tokens", 1, 64, "tokens that a thread of causal_conv takes in a row", {8, 16, 32}},
+      {"delta.lanes", 1, 32, "lanes that share a row of a delta rule's state, token by token", {8, 16, 32}},
+      {"delta.rows", 1, 8, "rows of the state that each of them holds", {1, 2, 4}},
+      {"delta.warps", 1, 32, "warps of a block that hold the state", {2, 4, 8, 16}},
+      {"delta.stages", 1, 6, "warps that prepare chunks of tokens for them, each in its own stage", {2, 3, 4, 6}},
   };
   return kKnobs;
 }

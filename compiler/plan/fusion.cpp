@@ -18,7 +18,7 @@ constexpr int kLookBack = 16;
 
 bool is_anchor(const Node& node) {
   return node.is(Access::kReduction) || node.is(Access::kRow) || node.is(Access::kContraction) ||
-         node.is(Access::kAttention);
+         node.is(Access::kAttention) || node.is(Access::kRecurrence);
 }
 
 class Fuser {
@@ -50,16 +50,23 @@ class Fuser {
   }
 
  private:
-  /// An op that reads a cache must run before the next effect on it.
+  /// An op that reads a cache must run before the next write to it, and a recurrence before the next use of its state.
   void find_deadlines() {
-    std::map<NodeId, NodeId> next_effect;
+    std::map<NodeId, NodeId> next_write;
+    std::map<NodeId, NodeId> next_use;
     for (NodeId id = count_; id-- > 0;) {
-      if (kernel_[id].is(Access::kView)) continue;
-      for (const NodeId operand : kernel_[id].operands)
-        if (const auto effect = next_effect.find(operand == kAbsent ? kAbsent : kernel_.viewed(operand));
-            effect != next_effect.end())
-          deadline_[id] = std::min(deadline_[id], effect->second);
-      if (kernel_[id].is(Access::kEffect)) next_effect[kernel_.viewed(kernel_[id].operands[0])] = id;
+      const Node& node = kernel_[id];
+      if (node.is(Access::kView)) continue;
+      if (node.is(Access::kRecurrence))
+        if (const auto use = next_use.find(kernel_.viewed(node.written())); use != next_use.end())
+          deadline_[id] = use->second - 1;
+      for (const NodeId operand : node.operands) {
+        if (operand == kAbsent) continue;
+        if (const auto write = next_write.find(kernel_.viewed(operand)); write != next_write.end())
+          deadline_[id] = std::min(deadline_[id], write->second);
+        next_use[kernel_.viewed(operand)] = id;
+      }
+      if (node.written() != kAbsent) next_write[kernel_.viewed(node.written())] = id;
     }
   }
 

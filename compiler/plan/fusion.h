@@ -23,8 +23,9 @@ enum class Reach : uint8_t {
 };
 
 struct Group {
-  NodeId root;                  ///< The value that the group writes, or an effect.
-  std::vector<NodeId> anchors;  ///< None, one, products of one input, or reductions of one row in their order.
+  NodeId root;  ///< The value that the group writes, or an effect.
+  /// None, one, products of one input, or reductions of one row in their order, which a delta rule may lead.
+  std::vector<NodeId> anchors;
   Reach needs = Reach::kElement;
   NodeId rope = kAbsent;  ///< That pairs its sums.
 };
@@ -50,6 +51,7 @@ struct Fusion {
 /// The stages of fusion, in order. `gives` says what the schedule of a step of products can give.
 Fusion fuse(const OpKernel& kernel);
 void widen_epilogues(const OpKernel& kernel, Fusion& fusion, const std::function<Reach(const Step&)>& gives);
+void join_norms_of_heads(const OpKernel& kernel, Fusion& fusion);
 void join_small_steps(const OpKernel& kernel, Fusion& fusion);
 
 /// How products can carry the reductions of `rows`, whose root is their input; empty if they cannot.
@@ -74,6 +76,8 @@ std::vector<Read> reads_of(const OpKernel& kernel, const Fusion& fusion, const G
 std::vector<NodeId> members_of(const OpKernel& kernel, const Fusion& fusion, const Group& group);
 /// The stored value that a group writes.
 NodeId written_by(const OpKernel& kernel, const Group& group);
+/// The state that its recurrence writes beside that, or kAbsent.
+NodeId state_of(const OpKernel& kernel, const Group& group);
 /// Whether the two must run in their order: one writes what the other reads or writes.
 bool conflict(const OpKernel& kernel, const Fusion& fusion, const Group& a, const Group& b);
 

@@ -66,8 +66,18 @@ NodeId written_by(const OpKernel& kernel, const Group& group) {
   return kernel[group.root].is(Access::kEffect) ? kernel.viewed(kernel[group.root].operands[0]) : group.root;
 }
 
+NodeId state_of(const OpKernel& kernel, const Group& group) {
+  if (group.anchors.empty() || !kernel[group.anchors[0]].is(Access::kRecurrence)) return kAbsent;
+  return kernel.viewed(kernel[group.anchors[0]].written());
+}
+
 bool conflict(const OpKernel& kernel, const Fusion& fusion, const Group& a, const Group& b) {
-  return touches(kernel, fusion, a, written_by(kernel, b)) || touches(kernel, fusion, b, written_by(kernel, a));
+  const auto disturbs = [&](const Group& writer, const Group& other) {
+    const NodeId state = state_of(kernel, writer);
+    return touches(kernel, fusion, other, written_by(kernel, writer)) ||
+           (state != kAbsent && touches(kernel, fusion, other, state));
+  };
+  return disturbs(a, b) || disturbs(b, a);
 }
 
 std::string print(const OpKernel& kernel, const Fusion& fusion) {
@@ -82,6 +92,8 @@ std::string print(const OpKernel& kernel, const Fusion& fusion) {
       std::set<NodeId> reads;
       for (const Read& read : reads_of(kernel, fusion, group)) reads.insert(read.node);
       text += strf("//   writes {}\n//     reads {}\n", names[written_by(kernel, group)], list(reads));
+      if (const NodeId state = state_of(kernel, group); state != kAbsent)
+        text += strf("//     advances {}\n", names[state]);
       if (!members.empty()) text += strf("//     computes {}\n", list(members));
       if (!group.anchors.empty()) text += strf("//     around {}\n", list(group.anchors));
       for (const NodeId id : members)

@@ -10,6 +10,8 @@ enum class Work : uint8_t {
   kElements,
   kReductions,
   kScan,
+  kConvolution,
+  kDeltaRule,
   kOneToken,  ///< With a batch or experts, up to a few: each row of the result is then a product of its own.
   kFewTokens,
   kManyTokens,

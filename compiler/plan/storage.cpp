@@ -71,8 +71,10 @@ void StoragePlan::for_each_step(const std::function<void(const Step&)>& body) {
       const auto slot = held.emplace(last_read[group.root], lowering_.workspace.take(bytes_of(root.type, root.shape)));
       lowering_.storage[group.root] = {.address = slot->second.address};
     }
-    if (std::ranges::any_of(step, [&](const Group& group) { return product(kernel[group.root].shape) != Dim(0); }))
-      body(step);
+    const auto has_work = [&](const Group& group) {
+      return product(kernel[group.root].shape) != Dim(0) || state_of(kernel, group) != kAbsent;
+    };
+    if (std::ranges::any_of(step, has_work)) body(step);
     for (auto [slot, end] = held.equal_range(i); slot != end; ++slot) lowering_.workspace.release(slot->second);
   }
 }

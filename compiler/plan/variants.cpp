@@ -55,6 +55,7 @@ std::unique_ptr<Lowering> fused(const OpKernel& source, const std::vector<FixedD
       least = std::min(least, selection.schedule->gives);
     return least;
   });
+  join_norms_of_heads(kernel, fusion);
   join_small_steps(kernel, fusion);
   return variant;
 }

@@ -6,6 +6,7 @@
 #include "compiler/schedules/gemm/gemm.h"
 #include "compiler/schedules/gemv/gemv.h"
 #include "compiler/schedules/rows/rows.h"
+#include "compiler/schedules/scan/recurrence.h"
 #include "compiler/schedules/scan/scan.h"
 #include "compiler/schedules/schedules.h"
 
@@ -19,6 +20,8 @@ std::vector<Task> tasks_of(const Case& c, const Step& step) {
   const Node& anchor = c.kernel()[step[0].anchors[0]];
   if (anchor.is(Access::kContraction)) return product_tasks(c, step);
   if (anchor.is(Access::kAttention)) return attention_tasks(c, step);
+  if (anchor.is(Access::kRecurrence))
+    return {{.work = anchor.is(ops::kDeltaRule) ? kDeltaRule : kConvolution, .calls = c}};
   return {{.work = anchor.is(Access::kReduction) ? kReductions : kScan, .calls = c}};
 }
 
@@ -29,6 +32,17 @@ std::vector<Schedule> all_schedules() {
       {.name = "rows", .works = {kReductions}, .tuned = false, .knobs = {"rows.values"}, .offer = whole_rows},
       {.name = "cumsum", .works = {kScan}, .tuned = false, .offer = running_sums},
       {.name = "topk", .works = {kScan}, .tuned = false, .offer = largest_ids},
+      {.name = "causal_conv", .works = {kConvolution}, .tuned = false, .knobs = {"conv.tokens"}, .offer = causal_conv},
+      {.name = "delta_chunks",
+       .works = {kDeltaRule},
+       .needs = Feature::kWideMma,
+       .knobs = {"delta.warps", "delta.stages"},
+       .offer = delta_by_chunks},
+      {.name = "delta_tokens",
+       .works = {kDeltaRule},
+       .tuned = false,
+       .knobs = {"delta.lanes", "delta.rows", "delta.warps"},
+       .offer = delta_by_tokens},
 
       {.name = "gemv_ring",
        .works = {kOneToken},
@@ -120,6 +134,7 @@ bool has_lowering(const OpDef& op) {
     case Access::kGather: return gather_lowerings().contains(op.name);
     case Access::kReduction: return reduction_lowerings().contains(op.name);
     case Access::kRow: return op.name == kCumsum || op.name == kTopk;
+    case Access::kRecurrence: return op.name == ops::kCausalConv || op.name == ops::kDeltaRule;
     case Access::kEffect: return op.name == ops::kStore || op.name == ops::kAssign;
     default: return true;
   }

@@ -13,7 +13,8 @@ std::span<const OpDef> all_ops() {
         {.name = ops::kNumber, .access = Access::kLeaf},
         {.name = ops::kExtent, .access = Access::kLeaf, .attributes = {{"dim", AttributeDef::kDim}}},
     };
-    for (const auto family : {elementwise_ops, index_map_ops, row_ops, product_ops, attention_ops, state_ops})
+    for (const auto family :
+         {elementwise_ops, index_map_ops, row_ops, product_ops, attention_ops, recurrence_ops, state_ops})
       std::ranges::move(family(), std::back_inserter(all));
     return all;
   }();

@@ -28,7 +28,8 @@ enum class Access : uint8_t {
   kRow,          ///< A whole row, for a row of results.
   kContraction,  ///< A row of one operand, and a row or a column of the other.
   kAttention,
-  kEffect,  ///< It has no result, and writes its first operand.
+  kRecurrence,  ///< The earlier tokens of its sequence, and a state, which it also writes.
+  kEffect,      ///< It has no result, and writes its first operand.
 };
 
 /// How a call gives an argument. Any argument may also be given by its name.
@@ -42,6 +43,9 @@ enum class Meaning : uint8_t {
   kGain,  ///< Near 1.
   kEpsilon,
   kWeights,
+  kUnitRows,  ///< Rows with a length near 1.
+  kFraction,
+  kLogDecay,
   kRowId,  ///< Along the first axis of the first operand.
   kColumnId,
   kExpertId,
@@ -50,6 +54,8 @@ enum class Meaning : uint8_t {
   kKeyCount,
   kPage,
   kStart,
+  kSlotBefore,  ///< Of a sequence's state.
+  kSlotAfter,
 };
 
 struct OperandDef {
@@ -132,6 +138,8 @@ constexpr std::string_view kStore = "store";
 constexpr std::string_view kAssign = "assign";
 constexpr std::string_view kLinear = "linear";
 constexpr std::string_view kSum = "sum";
+constexpr std::string_view kCausalConv = "causal_conv";
+constexpr std::string_view kDeltaRule = "delta_rule";
 }  // namespace ops
 
 // Positions in Node::operands.
@@ -143,6 +151,12 @@ struct ProductOperand {
 };
 struct AttentionOperand {
   enum Index : uint8_t { kQ, kK, kV, kScale, kWindow, kLengths, kPages, kStarts, kSoftcap, kBias, kMask, kSinks };
+};
+struct ConvOperand {
+  enum Index : uint8_t { kX, kTaps, kState, kFrom, kTo, kStarts };
+};
+struct DeltaOperand {
+  enum Index : uint8_t { kQ, kK, kV, kDecay, kBeta, kState, kFrom, kTo, kStarts, kNormEps };
 };
 
 constexpr double kDefaultEpsilon = 1e-5;

@@ -38,6 +38,17 @@ Node Node::whole(int64_t value) {
   return node;
 }
 
+NodeId Node::operand(std::string_view name) const {
+  const auto found = std::ranges::find(op->operands, name, &OperandDef::name);
+  if (found == op->operands.end()) bug(strf("{} has no operand '{}'", op->name, name));
+  return operands[found - op->operands.begin()];
+}
+
+NodeId Node::written() const {
+  if (is(Access::kRecurrence)) return operand("state");
+  return is(Access::kEffect) ? operands[0] : kAbsent;
+}
+
 Attribute& Node::attribute(std::string_view name) { return attributes[attribute_index(*op, name)]; }
 
 const Attribute& Node::attribute(std::string_view name) const { return attributes[attribute_index(*op, name)]; }

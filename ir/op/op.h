@@ -1,7 +1,7 @@
 // The op IR: a kernel as a list of whole-tensor operations, in program order.
 //
 // Every node is a value, except an effect. A parameter, and a view of one, stands for memory: an op that uses a view of
-// a cache reads it as it stands at that op's place in the list.
+// a cache reads it as it stands at that op's place in the list. A recurrence is a value and also writes its state.
 #pragma once
 
 #include <variant>
@@ -42,6 +42,10 @@ struct Node {
   /// Numbers and extents take the type of what they meet.
   bool is_literal() const { return is(ops::kNumber) || is(ops::kExtent); }
   bool has_operand(size_t index) const { return index < operands.size() && operands[index] != kAbsent; }
+  /// The operand with this name, which the op must define.
+  NodeId operand(std::string_view name) const;
+  /// The operand that an effect or a recurrence writes. For any other op it is kAbsent.
+  NodeId written() const;
 
   Attribute& attribute(std::string_view name);
   const Attribute& attribute(std::string_view name) const;

@@ -17,6 +17,7 @@ struct Call {
   Extents shape;
   std::vector<const HostTensor*> in;
   std::function<int64_t(const Dim&)> value_of;
+  HostTensor* states = nullptr;  ///< Where a recurrence leaves the last state of each sequence.
 
   const HostTensor* operand(size_t index) const { return index < in.size() ? in[index] : nullptr; }
   /// A scalar operand's value.
@@ -40,6 +41,7 @@ Ops gather_ops();
 Ops row_ops();
 Ops product_ops();
 Ops attention_ops();
+Ops recurrence_ops();
 
 /// A view turns positions in its result into positions in its operand, whose shape is `source`.
 using ViewMap = std::function<void(const Call& call, const Extents& source, std::vector<int64_t>& positions)>;

@@ -10,7 +10,8 @@ const reference::Ops& value_ops() {
   using namespace reference;
   static const Ops kAll = [] {
     Ops all;
-    for (const auto family : {elementwise_ops, gather_ops, row_ops, product_ops, attention_ops}) all.merge(family());
+    for (const auto family : {elementwise_ops, gather_ops, row_ops, product_ops, attention_ops, recurrence_ops})
+      all.merge(family());
     all[ops::kExtent] = [](const Call& call) { return call.result(std::vector{call.dim("dim")}); };
     all[ops::kNumber] = [](const Call& call) {
       const Node& node = call.node;
@@ -57,8 +58,10 @@ class Evaluator {
       for (const NodeId operand : node.operands) call.in.push_back(operand == kAbsent ? nullptr : &read(operand));
       if (node.is(Access::kEffect)) {
         write(call);
+      } else if (node.is(Access::kRecurrence)) {
+        advance(id, call);
       } else {
-        values_[id] = disturbance_ ? compute_disturbed(id, call) : value_ops().at(node.op->name)(call);
+        values_[id] = compute(id, call);
       }
       views_.clear();
     }
@@ -115,15 +118,27 @@ class Evaluator {
     });
   }
 
-  HostTensor compute_disturbed(NodeId id, reference::Call& call) {
-    const auto& compute = value_ops().at(call.node.op->name);
+  /// Computes a recurrence, and then stores each sequence's state in its slot.
+  void advance(NodeId id, reference::Call call) {
+    HostTensor states;
+    call.states = &states;
+    values_[id] = compute(id, call);
+    if (disturbance_) disturbance_->apply(id, states);
+    Node effect = Node::call(ops::kStore, {call.node.written()});
+    effect.type = kernel_[call.node.written()].type;
+    write({.node = effect, .in = {nullptr, &states, &read(call.node.operand("to"))}});
+  }
+
+  HostTensor compute(NodeId id, reference::Call& call) {
+    const auto& op = value_ops().at(call.node.op->name);
+    if (!disturbance_) return op(call);
     if (disturbance_->takes_operand(id)) {
       HostTensor& operand = views_.emplace_back(reference::convert(*call.in[0], DType::kF64));
       disturbance_->apply(id, operand);
       call.in[0] = &operand;
-      return compute(call);
+      return op(call);
     }
-    HostTensor result = compute(call);
+    HostTensor result = op(call);
     if (result.type == DType::kF64) disturbance_->apply(id, result);
     return result;
   }

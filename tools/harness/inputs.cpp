@@ -56,7 +56,8 @@ class Generator {
         dims_(dims),
         p_(signature.parameters[parameter]),
         shape_(signature.evaluate(p_.shape, dims)),
-        random_(seed * 1'000'003 + parameter) {
+        random_(seed * 1'000'003 + parameter),
+        seed_(seed) {
     if (!kernel) return;
     for (const Node& node : kernel->nodes) {
       for (size_t i = 0; i < node.operands.size(); i++) {
@@ -78,14 +79,19 @@ class Generator {
       case Meaning::kGain: return uniform(0.5, 1.5);
       case Meaning::kEpsilon: return uniform(1e-6, 1e-4);
       case Meaning::kWeights: return random_tensor(p_.type, shape_, weight_deviation(), random_());
+      case Meaning::kUnitRows: return random_tensor(p_.type, shape_, 1 / std::sqrt(extent(use_.operand, 2)), random_());
+      case Meaning::kFraction: return uniform(0, 1);
+      case Meaning::kLogDecay: return uniform(-0.1, 0);
       case Meaning::kRowId: return uniform(0, extent(0, 0));
       case Meaning::kColumnId: return uniform(0, static_cast<double>(shape_of(0).back()));
       case Meaning::kExpertId: return uniform(0, extent(ProductOperand::kWeights, 0));
       case Meaning::kSlot: return shuffled(slot_count());
       case Meaning::kPosition: return uniform(0, 4096);
       case Meaning::kKeyCount:
-      case Meaning::kPage:
-      case Meaning::kStart: return attention_indices();
+      case Meaning::kPage: return attention_indices();
+      case Meaning::kStart: return starts();
+      case Meaning::kSlotBefore:
+      case Meaning::kSlotAfter: return state_slots();
       case Meaning::kAny: break;
     }
     return p_.scalar && !is_integer(p_.type) ? uniform(0.25, 0.75) : random_tensor(p_.type, shape_, 1, random_());
@@ -126,12 +132,32 @@ class Generator {
     using enum AttentionOperand::Index;
     const double capacity = extent(kK, 1) * (use_.op->operands[kPages] == kAbsent ? 1 : extent(kPages, 1));
     if (use_.operand == kPages) return shuffled(extent(kK, 0));
-    if (use_.operand != kStarts) return uniform(1, capacity + 1);
-    const std::vector<int64_t> q = shape_of(kQ);
-    std::vector<double> starts = draw(0, static_cast<double>(element_count(std::span(q).first(q.size() - 2)) + 1));
-    std::ranges::sort(starts);
-    if (!starts.empty()) starts[0] = 0;
-    return encode(p_.type, shape_, starts);
+    return uniform(1, capacity + 1);
+  }
+
+  HostTensor starts() {
+    const std::vector<int64_t> first = shape_of(0);
+    const size_t token_axes = use_.op->is(Access::kAttention) ? first.size() - 2 : 1;
+    std::vector<double> values = draw(0, static_cast<double>(element_count(std::span(first).first(token_axes)) + 1));
+    std::ranges::sort(values);
+    if (!values.empty()) values[0] = 0;
+    return encode(p_.type, shape_, values);
+  }
+
+  /// No sequence may write a slot that another uses, so both lists are cut from one shuffle. Where the slots run out,
+  /// sequences first read the slot that they write, and then have none.
+  HostTensor state_slots() {
+    constexpr int64_t kMostSlots = 1'000'000;
+    const int64_t count = signature_.evaluate((*kernel_)[use_.op->written()].shape[0], dims_);
+    std::vector<double> slots(std::min(count, kMostSlots));
+    std::iota(slots.begin(), slots.end(), 0);
+    std::ranges::shuffle(slots, Random(seed_));
+    std::vector<double> values(element_count(shape_), -1);
+    for (size_t i = 0; i < std::min(values.size(), slots.size()); i++) {
+      const bool apart = use_.meaning == Meaning::kSlotBefore && values.size() + i < slots.size();
+      values[i] = slots[apart ? values.size() + i : i];
+    }
+    return encode(p_.type, shape_, values);
   }
 
   const Signature& signature_;
@@ -140,6 +166,7 @@ class Generator {
   const Parameter& p_;
   std::vector<int64_t> shape_;
   Random random_;
+  uint64_t seed_;
   Use use_;
 };
 

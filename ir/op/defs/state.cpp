@@ -4,19 +4,8 @@
 namespace kgen {
 namespace {
 
-void expect_state(const Typing& t) {
-  const NodeId target = t.node.operands[0];
-  if (!t.kernel.is_state(target))
-    Typing::reject(0, strf("{} can only write an inout parameter", t.node.op->name),
-                   "declare the cache as `inout name: type[...]`");
-  for (const Node* view = &t.in(0); view->is(Access::kView); view = &t.kernel[view->operands[0]])
-    if (view->is("windows") || view->type != t.kernel[view->operands[0]].type)
-      Typing::reject(0, strf("this view of {} cannot be written", describe(t.kernel[t.kernel.viewed(target)])),
-                     "write through reshapes, slices, and transposes that keep blocks whole");
-}
-
 void store(Typing& t) {
-  expect_state(t);
+  expect_state(t, 0);
   t.expect_indices(2);
   const Shape& cache = t.in(0).shape;
   const Shape& rows = t.in(1).shape;
@@ -32,13 +21,24 @@ void store(Typing& t) {
 }
 
 void assign(Typing& t) {
-  expect_state(t);
+  expect_state(t, 0);
   if (is_block(t.in(0).type)) t.expect_shape(1, t.in(0).shape);
   t.expect_broadcast(1, t.in(0).shape, "the shape of what is assigned");
   t.result(t.in(0).type, t.in(0).shape);
 }
 
 }  // namespace
+
+void expect_state(const Typing& t, size_t operand) {
+  const NodeId target = t.node.operands[operand];
+  if (!t.kernel.is_state(target))
+    Typing::reject(operand, strf("{} can only write an inout parameter", t.node.op->name),
+                   "declare the cache as `inout name: type[...]`");
+  for (const Node* view = &t.in(operand); view->is(Access::kView); view = &t.kernel[view->operands[0]])
+    if (view->is("windows") || view->type != t.kernel[view->operands[0]].type)
+      Typing::reject(operand, strf("this view of {} cannot be written", describe(t.kernel[t.kernel.viewed(target)])),
+                     "write through reshapes, slices, and transposes that keep blocks whole");
+}
 
 std::vector<OpDef> state_ops() {
   return {
