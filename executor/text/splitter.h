@@ -13,11 +13,13 @@ class Splitter {
   static std::unique_ptr<Splitter> named(const std::string& name);
   static std::vector<std::string> names();
 
-  /// Gives `take` each word, until it returns false. A byte that is not UTF-8 is a word of its own.
+  /// Gives `take` each word, until it returns false. The text must be UTF-8.
   using Take = std::function<bool(std::string_view)>;
-  bool split(std::string_view text, const Take& take) const;
+  void split(std::string_view text, const Take& take) const { cut(text, 0, take); }
 
-  bool like_llama3 = false;  ///< A word that is a token needs no merging, and texts start with BOS.
+  // These go by the splitter's name too.
+  bool keeps_whole_words = false;  ///< A word that is a token needs no merging.
+  bool usually_adds_bos = false;   ///< For a file that does not say.
 
  private:
   bool cut(std::string_view text, size_t pattern, const Take& take) const;

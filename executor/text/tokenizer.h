@@ -1,10 +1,9 @@
-// Text to token ids and back, by the vocabulary of a GGUF file: byte-level BPE or SentencePiece.
+// Between text and tokens. This finds the special tokens and frames a sequence; Subwords does the text between.
 #pragma once
 
-#include <unordered_map>
+#include <array>
 
-#include "executor/pages.h"
-#include "executor/text/splitter.h"
+#include "executor/text/subwords.h"
 
 namespace kgen {
 
@@ -15,7 +14,7 @@ class Tokenizer {
   /// Keeps views into `files`.
   explicit Tokenizer(const GgufFiles& files);
   /// Whether the file has a tokenizer of a kind that kgen knows.
-  static bool is_usable(const GgufFiles& files);
+  static bool is_usable(const GgufFiles& files) { return Subwords::lack(files).empty(); }
 
   struct Encoding {
     /// The text is a whole sequence. It gets BOS and EOS where the model wants them and it has none.
@@ -29,27 +28,23 @@ class Tokenizer {
   /// Gives up as soon as it is clear that there are more than `most` tokens.
   std::optional<std::vector<Token>> encode(std::string_view text, const Encoding& how, size_t most) const;
 
-  /// The bytes that a token stands for; none for a control token.
+  /// The bytes that a token stands for; none for a control token, unless it marks a channel of harmony.
   std::string piece(Token token) const;
   /// As the vocabulary spells it; empty for -1.
-  std::string spelling(Token token) const { return token < 0 ? "" : std::string(spellings_[token]); }
+  std::string spelling(Token token) const { return token < 0 ? "" : std::string(vocabulary_->spelling(token)); }
 
-  Token bos() const { return bos_; }
-  Token eos() const { return eos_; }
-  bool adds_bos() const { return adds_bos_; }
+  Token bos() const { return vocabulary_->bos(); }
+  Token eos() const { return vocabulary_->eos(); }
+  bool adds_bos() const { return subwords_->adds_bos && bos() >= 0; }
   /// Whether a text's first word gets a space in front, which a reply's first word then has too.
-  bool adds_space() const { return adds_space_; }
-  const std::vector<Token>& stop_tokens() const { return stop_tokens_; }
+  bool adds_space() const { return subwords_->adds_space; }
+  const std::vector<Token>& stop_tokens() const { return vocabulary_->stop_tokens(); }
   /// Those that the file says must never be generated.
-  const std::vector<Token>& suppressed_tokens() const { return suppressed_tokens_; }
+  const std::vector<Token>& suppressed_tokens() const { return vocabulary_->suppressed_tokens(); }
+  bool is_harmony() const { return vocabulary_->is_harmony(); }
 
  private:
-  /// As 'tokenizer.ggml.token_type' numbers them.
-  enum Kind : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
-
-  Token find(std::string_view spelling) const;
-  void find_specials(const GgufFiles& files);
-  void find_stop_tokens(const GgufFiles& files);
+  void find_specials();
   /// The longest special token that starts at byte `at`, or -1.
   Token special_at(std::string_view text, size_t at, const Encoding& how) const;
   bool strips_after(Token special) const;
@@ -57,21 +52,13 @@ class Tokenizer {
   double fewest_tokens(std::string_view text) const;
   /// Adds the tokens of such a text. False if that would make more than `most`.
   bool encode_plain(std::string_view text, size_t most, std::vector<Token>& tokens) const;
-  void encode_word(std::string_view word, std::vector<Token>& tokens) const;
-  void encode_pieces(std::string_view text, std::vector<Token>& tokens) const;
 
-  std::vector<std::string_view> spellings_;
-  std::vector<int64_t> kinds_;
-  std::vector<double> scores_;
-  std::unordered_map<std::string_view, Token> ids_;
-  std::unordered_map<std::string_view, int> merges_;  ///< "left right" to its rank.
-  std::unique_ptr<Splitter> splitter_;                ///< Null for SentencePiece.
+  std::unique_ptr<const Vocabulary> vocabulary_;  ///< It stays in place for `subwords_` when the tokenizer moves.
+  std::unique_ptr<const Subwords> subwords_;
   std::unordered_map<std::string_view, Token> specials_;
   std::array<std::vector<size_t>, 256> special_sizes_;  ///< By first byte, longest first.
-  Token bos_, eos_, unknown_;
-  bool adds_bos_, adds_eos_, adds_space_;
+  bool adds_eos_;
   bool like_phi3_;
-  std::vector<Token> stop_tokens_, suppressed_tokens_;
 };
 
 }  // namespace kgen

@@ -37,6 +37,13 @@ void append_character(std::string& text, char32_t code) {
   for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | (code >> 6 * i & 63));
 }
 
+std::string as_utf8(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) append_character(result, take_character(text));
+  return result;
+}
+
 std::string Utf8Stream::add(std::string_view bytes) {
   const std::string all = std::move(held_) + std::string(bytes);
   std::string_view rest = all;
