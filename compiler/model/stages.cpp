@@ -43,7 +43,7 @@ std::vector<Contents> find_contents(const Trace& trace, NodeId result) {
     std::vector<NodeId> pending(stage.outputs.begin(), stage.outputs.end());
     if (s + 1 == stages.size()) pending.push_back(result);
     for (NodeId id = trace.marks()[s].first; id < std::ssize(kernel.nodes) && stage_of(id) == s; id++)
-      if (kernel[id].is(Access::kEffect)) pending.push_back(id);
+      if (kernel[id].written() != kAbsent) pending.push_back(id);
     for (std::set<NodeId> seen; !pending.empty();) {
       const NodeId id = pending.back();
       pending.pop_back();
@@ -110,7 +110,7 @@ class KernelWriter {
     }
     Parameter parameter = whole_.signature.parameters[node.integer];
     const auto writes = [&](NodeId op) {
-      return whole_[op].is(Access::kEffect) && whole_.viewed(whole_[op].operands[0]) == id;
+      return whole_[op].written() != kAbsent && whole_.viewed(whole_[op].written()) == id;
     };
     const Binding& binding = trace_.binding_of(id);
     if (binding.kind == Binding::Kind::kCache && std::ranges::none_of(contents_.computed, writes))
