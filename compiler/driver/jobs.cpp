@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "compiler/model/binder.h"
 #include "emit_ptx/assembler.h"
 #include "emit_ptx/emit.h"
 #include "emit_ptx/nvrtc.h"
@@ -135,7 +136,7 @@ void warn_of_emulation(const BundleData& bundle, const Warn& warn) {
 
 Program Program::parse(const Source& source, const std::vector<std::string>& defines) {
   Defines values(defines);
-  return {.kernels = kgen::parse(source, values)};
+  return {.kernels = kgen::parse(source, values), .model_plan = plan_in(source)};
 }
 
 Program Program::read(const std::vector<std::string>& paths, const std::vector<std::string>& defines,
@@ -157,7 +158,9 @@ Program Program::read(const std::vector<std::string>& paths, const std::vector<s
       for (const auto& header : source.headers) program.files.push_back(header.first);
       continue;
     }
-    for (ParsedKernel& kernel : kgen::parse(Source::from_file(path), values, library)) {
+    const Source source = Source::from_file(path);
+    if (program.model_plan.empty()) program.model_plan = plan_in(source);
+    for (ParsedKernel& kernel : kgen::parse(source, values, library)) {
       if (const auto [first, fresh] = origins.try_emplace(signature_of(kernel).name, path); !fresh)
         refuse("the kernel '{}' is defined in both '{}' and '{}'. Rename one of them", first->first, first->second,
                path);

@@ -5,9 +5,7 @@
 namespace kgen {
 
 Program model_program(const Model& model, const std::string& arch) {
-  const BoundModel bound = bind_model(model, arch);
-  Program program = Program::parse(Source("the model's kernels", bound.source));
-  program.model_plan = write_model_plan(bound.plan);
+  Program program = Program::parse(Source("the model's kernels", bind_model(model, arch).source));
   // The runtime knows a model's recipe by its ending.
   std::vector<std::string> words = {std::filesystem::path(model.files.path()).filename()};
   if (!arch.empty()) words.insert(words.begin(), {"--arch", std::filesystem::path(arch).filename()});

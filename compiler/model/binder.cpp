@@ -7,6 +7,8 @@
 namespace kgen {
 namespace {
 
+constexpr std::string_view kPlanMark = "\n// kgen model plan: ";
+
 Source built_in_source(const std::string& name) { return {strf("<{}>", name), built_in_sources().at(name)}; }
 
 /// A built-in file is an architecture if it has a `layer`, so the folder is the table of architectures.
@@ -47,6 +49,7 @@ class Binder {
           "the kernels of {} do not fit {}: {}. The file is a variant that this program lacks, or its keys are wrong. "
           "Use another file, or give a program for it with --arch",
           source_.name(), model_.files.name(), *difference);
+    result_.source += strf("{}{}\n", kPlanMark, write_model_plan(plan));
     return std::move(result_);
   }
 
@@ -134,7 +137,8 @@ class Binder {
   /// The kernels of passes.kg. Their parameters are named after fields, but for those that the host never reads.
   void add_common_stages() {
     ModelPlan& plan = result_.plan;
-    Defines defines({strf("V={}", plan.vocabulary), strf("SEQUENCES={}", kMostSequences)});
+    static_assert(kMostSequences == 64, "passes.kg has this bound too");
+    Defines defines({strf("V={}", plan.vocabulary)});
     std::map<std::string, Stage> stages;
     for (const ParsedKernel& parsed : parse(built_in_source("passes.kg"), defines)) {
       StageKernel part{.role = signature_of(parsed).name, .kernel = std::get<OpKernel>(parsed)};
@@ -161,5 +165,12 @@ class Binder {
 }  // namespace
 
 BoundModel bind_model(const Model& model, const std::string& program) { return Binder(model, program).bind(); }
+
+std::string plan_in(const Source& source) {
+  const size_t mark = source.text().rfind(kPlanMark);
+  if (mark == std::string::npos) return "";
+  const std::string_view rest = std::string_view(source.text()).substr(mark + kPlanMark.size());
+  return write_model_plan(read_model_plan(rest.substr(0, rest.find('\n')), source.name()));
+}
 
 }  // namespace kgen

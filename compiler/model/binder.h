@@ -2,15 +2,20 @@
 #pragma once
 
 #include "formats/model_plan.h"
+#include "ir/source.h"
 
 namespace kgen {
 
 struct BoundModel {
-  std::string source;  ///< The kernels, in the op language. Stages that come out equal share one.
+  /// The kernels in the op language, and then the plan as a comment. Stages that come out equal share a kernel.
+  std::string source;
   ModelPlan plan;
 };
 
 /// `program` is the path of a `.kg` file. If it is empty, the one that is built in for the file's architecture is used.
 BoundModel bind_model(const Model& model, const std::string& program);
+
+/// The plan that the source of a bound model holds, as JSON. For any other source it is empty.
+std::string plan_in(const Source& source);
 
 }  // namespace kgen
