@@ -186,6 +186,7 @@ class Tiny:
                 q, k = norm(q, layer + "attn_q_norm"), norm(k, layer + "attn_k_norm")
             k, v = (np.repeat(part, self.heads // self.groups, 1) for part in (rope(k), v))
             weights = np.tril(np.exp(np.einsum("shd,thd->hst", rope(q), k) / self.size**0.5))
+            weights = np.triu(weights, 1 - self.keys.get("attention.sliding_window", len(x)))
             heads = np.einsum("hst,thd->shd", weights / weights.sum(-1, keepdims=True), v)
             x = x + linear(heads.reshape(len(x), -1), layer + "attn_output")
             h = norm(x, layer + "ffn_norm")

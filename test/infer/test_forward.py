@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from models import Kind, Tiny, error, tokens_of
-from programs import ROOT, infer
+from programs import ROOT, generate, infer
 
 # Two layers of 16-bit operands stay below the first bound, and of 8-bit activations below the second.
 DENSE, BLOCKS = 1e-5, 2e-3
@@ -108,7 +108,10 @@ def test_perplexity(tiny):
     assert (float(words[1]), words[3]) == (pytest.approx(wanted, rel=1e-3), "29")
 
 
-def test_a_released_bundle_still_runs_its_model(tiny):
+@pytest.mark.parametrize("bundle", ["model1.kgb", "model3.kgb"])
+def test_a_released_bundle_still_runs_its_model(tiny, bundle):
     tokens = tokens_of(41)
-    got = tiny.logits(tokens, "-ub", 40, "--kernels", ROOT / "test/released/model1.kgb")
+    got = tiny.logits(tokens, "-ub", 40, "--kernels", ROOT / "test/released" / bundle)
     assert error(got, tiny.forward(tokens)) < DENSE
+    reply = generate(tiny.path, tokens[:5], "-n", 4, "--kernels", ROOT / "test/released" / bundle)
+    assert reply["tokens"] == generate(tiny.path, tokens[:5], "-n", 4)["tokens"]

@@ -5,12 +5,18 @@ import re
 import numpy as np
 import pytest
 from models import Kind, Tiny
-from programs import infer
+from programs import ROOT, infer, run
 
 
-def refusal(model, tiny, *flags):
-    result = infer("generate", model.write().path, "--kernels", tiny.kernels, "-p", "a", "-n", 2, *flags, status=1)
+def refusal(model, kernels):
+    result = infer("generate", model.write().path, "--kernels", kernels, "-p", "a", "-n", 2, status=1)
     assert result.out == ""
+    return result.err
+
+
+def refusal_to_compile(model):
+    result = run("kgen", "model", model.write().path, "--target", "80", status=1)
+    assert not model.path.with_suffix(".kgb").exists()
     return result.err
 
 
@@ -18,10 +24,12 @@ def refusal(model, tiny, *flags):
     "options, named",
     [
         ({"arch": "gemma"}, "architecture 'gemma'"),
-        ({"keys": {"expert_count": 8}}, "llama.expert_count"),
-        ({"keys": {"rope.dimension_count": 16}}, "llama.rope.dimension_count"),
+        ({"keys": {"expert_count": 8}}, "lacks the tensor 'blk.0.ffn_gate_inp.weight'"),
+        ({"keys": {"rope.dimension_count": 15}}, "cannot turn 15 dimensions"),
         ({"keys": {"rope.scaling.type": "longrope"}}, "longrope"),
-        ({"keys": {"attention.sliding_window": 64}}, "sliding_window"),
+        ({"keys": {"attention.max_alibi_bias": 8.0}}, "llama.attention.max_alibi_bias"),
+        ({"keys": {"attn_logit_softcapping": 50.0}}, "llama.attn_logit_softcapping"),
+        ({"keys": {"attention.value_length": 16}}, "attention.value_length"),
         ({"metadata": {"prism.hadamard.block_size": 64}}, "prism.hadamard.block_size"),
         ({"keys": {"block_count": 2}}, "lacks the tensor 'blk.1."),
         ({"layers": 2, "keys": {"block_count": 1}}, "'blk.1."),
@@ -29,26 +37,54 @@ def refusal(model, tiny, *flags):
         ({"keys": {"attention.head_count": 0}}, "llama.attention.head_count"),
         ({"keys": {"embedding_length": "wide"}}, "llama.embedding_length"),
         ({"vocabulary": 200}, "tokenizer.ggml.tokens"),
-        ({"hidden": 128}, "tensor 'blk.0.ffn_gate.weight' is f16[128, 64], and they take f16[96, 64]"),
-        ({"biases": ["attn_k"]}, "do not take the tensor 'blk.0.attn_k.bias'"),
-        ({"arch": "qwen2"}, "place_neox"),
     ],
 )
-def test_a_model_that_is_inconsistent_unsupported_or_not_the_bundles(tiny, tmp_path, options, named):
-    assert named in refusal(Tiny(tmp_path / "m.gguf", **options), tiny)
+def test_a_model_that_is_inconsistent_or_unsupported(tmp_path, options, named):
+    assert named in refusal_to_compile(Tiny(tmp_path / "m.gguf", **options))
 
 
-def test_a_type_that_kgen_lacks(tiny, tmp_path):
+@pytest.mark.parametrize("bundle", ["own", "model1.kgb"])
+@pytest.mark.parametrize(
+    "options, named",
+    [
+        ({"keys": {"expert_count": 8}}, "llama.expert_count"),
+        ({"keys": {"rope.dimension_count": 16}}, "llama.rope.dimension_count"),
+        ({"keys": {"attention.layer_norm_rms_epsilon": -1.0}}, "layer_norm_rms_epsilon"),
+        ({"hidden": 128}, "blk.0.ffn_"),
+        ({"biases": ["attn_k"]}, "blk.0.attn_k.bias"),
+        ({"arch": "qwen2"}, "do not fit"),
+    ],
+)
+def test_a_model_that_is_not_the_bundles(tiny, tmp_path, bundle, options, named):
+    kernels = tiny.kernels if bundle == "own" else ROOT / "test/released" / bundle
+    assert named in refusal(Tiny(tmp_path / "m.gguf", **options), kernels)
+
+
+def test_kernels_with_no_window_never_run_past_a_models_window(tiny, tmp_path):
+    model = Tiny(tmp_path / "m.gguf", keys={"attention.sliding_window": 64})
+    assert "sliding_window" in refusal(model, tiny.kernels)
+    flags = ["generate", model.path, "--kernels", ROOT / "test/released/model1.kgb", "-p", "a", "-n", 1]
+    assert "context 64 tokens" in infer(*flags).err
+    assert "1 to 64" in infer(*flags, "-c", 65, status=1).err
+
+
+def test_a_type_that_kgen_lacks(tmp_path):
     model = Tiny(tmp_path / "m.gguf", hidden=256)
     model.tensors["blk.0.ffn_down.weight"] = (np.zeros((64, 66), np.uint8), Kind.TQ2_0)
-    assert re.search("'blk.0.ffn_down.weight' .* is TQ2_0", refusal(model, tiny))
+    assert re.search("'blk.0.ffn_down.weight' .* is TQ2_0", refusal_to_compile(model))
+
+
+def test_tensors_for_images_are_skipped(tiny, tmp_path):
+    model = Tiny(tmp_path / "m.gguf")
+    model.tensors["v.blk.0.attn_q.weight"] = (np.zeros((64, 66), np.uint8), Kind.TQ2_0)
+    assert np.array_equal(model.write().compile().logits([5, 6]), tiny.logits([5, 6]))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_logits_that_are_not_finite_stop_generation(tiny, tmp_path, value):
     model = Tiny(tmp_path / "m.gguf")
     model.tensors["output.weight"][0][77, 5] = value
-    assert "logit of token 77" in refusal(model, tiny)
+    assert "logit of token 77" in refusal(model, tiny.kernels)
 
 
 def test_every_truncation_names_what_it_cuts(tiny, tmp_path):
