@@ -1,6 +1,8 @@
 """Writes the contents of a model's tensors on all cores, about as fast as the file system takes them."""
 
+import errno
 import math
+import mmap
 import os
 import zlib
 from collections.abc import Iterator
@@ -48,7 +50,15 @@ def generator(seed: int, name: str, number: int = 0) -> np.random.Generator:
 
 
 def write_tensors(descriptor: int, placed: list[tuple[Tensor, int]], seed: int) -> None:
-    """Writes each tensor at its offset in the open file."""
+    """Writes each tensor at its offset in a file that has its full size, and is open for reading too.
+
+    Linux lets one write() at a time into a file, at about 1.5 GB/s, while threads fill a mapping side by side.
+    """
+    # Through a mapping, a full file system would end the process with SIGBUS.
+    space, needed = os.fstatvfs(descriptor), sum(t.size for t, _ in placed)
+    if needed > space.f_bavail * space.f_frsize:
+        raise OSError(errno.ENOSPC, f"there is no room for the model's {needed / 1e9:.1f} GB")
+    file = np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
     work = [piece for t, offset in placed for piece in pieces(t, offset)]
     wanted = list({piece.pool for piece in work if piece.pool})
 
@@ -60,9 +70,7 @@ def write_tensors(descriptor: int, placed: list[tuple[Tensor, int]], seed: int) 
             data = pools[piece.pool][start : start + piece.rows.size]
         else:
             data = draw(piece.rows, rng)
-        done = 0
-        while done < len(data):
-            done += os.pwrite(descriptor, data[done:].data, piece.offset + done)
+        file[piece.offset : piece.offset + len(data)] = data
 
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
         pools = dict(zip(wanted, threads.map(lambda pool: draw(pool, generator(seed, pool.name)), wanted), strict=True))
