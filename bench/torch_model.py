@@ -1,76 +1,87 @@
-"""A PyTorch forward pass over the dequantised weights of a model from synth_gguf.py."""
+"""A PyTorch forward pass over the dequantised weights of a model from synth_gguf.py, and its verdict on logits."""
 
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
-import synth_gguf
 import torch
-import torch.nn.functional as F
-from torch_blocks import dequantise
+from synth_layouts import metadata
+from synth_models import MODELS, Model
+from torch_layers import LAYERS
+from torch_weights import DEVICE, read_weights
+
+BOUND = 2e-3
+SOFT_CAP = "final_logit_softcapping"
+Batch = tuple[list[list[int]], list[np.ndarray]]  # sequences of one length, and the last logits of each
+
+
+class Verdict(NamedTuple):
+    error: float  # the median of `errors`
+    bound: float
+    errors: list[float]  # the normalised squared error of each sequence's logits
+
+
+def covers(m: Model) -> bool:
+    """The pass knows the benchmarked models, and not the variants that further keys describe."""
+    return m.arch in LAYERS and not m.fused_qkv and set(m.keys) <= {SOFT_CAP}
+
+
+def errors_of(got: torch.Tensor, wanted: torch.Tensor) -> list[float]:
+    """A NaN counts as infinite, so that the errors can be sorted."""
+    errors = (got - wanted).square().sum(-1) / wanted.square().sum(-1)
+    return list(errors.nan_to_num(nan=torch.inf, posinf=torch.inf).tolist())
 
 
 class Reference:
-    def __init__(self, name: str, path: Path) -> None:
-        self.model = synth_gguf.MODELS[name]
-        table = list(synth_gguf.tensors(self.model))
-        data = torch.from_numpy(
-            np.fromfile(path, np.uint8, offset=len(synth_gguf.header(name, self.model, table)))
-        ).cuda()
-        pieces = data.split([t.size + -t.size % synth_gguf.ALIGN for t in table])
-        self.tensors = {t.name: (t, piece[: t.size]) for t, piece in zip(table, pieces, strict=True)}
+    def __init__(self, name: str, path: Path, layers: int | None = None, kind: str | None = None) -> None:
+        """`layers` and `kind` are what synth_gguf.py was given."""
+        self.model = MODELS[name]._replace(layers=layers or MODELS[name].layers)
+        if not covers(self.model):
+            raise ValueError(f"there is no PyTorch pass for {name}")
+        self.weights = read_weights(name, self.model, path, kind)
 
-    def weight(self, name: str) -> torch.Tensor:
-        tensor, data = self.tensors[name]
-        if tensor.kind == "f32":
-            return data.view(torch.float)
-        return dequantise(tensor.kind, data.reshape(tensor.dims[1], -1))
+    def logits(self, sequences: list[list[int]], last: int = 1, rounds: bool = False) -> torch.Tensor:
+        """[sequences, last, vocabulary], after the last tokens of sequences of one length.
 
-    def rope(self, x: torch.Tensor) -> torch.Tensor:
-        half = self.model.head_dim // 2
-        rates = self.model.rope_base ** (-torch.arange(half, dtype=torch.double, device="cuda") / half)
-        angles = torch.arange(len(x), device="cuda")[:, None, None] * rates
-        cos, sin = angles.cos().float(), angles.sin().float()
-        a, b = (x[..., 0::2], x[..., 1::2]) if self.model.arch == "llama" else (x[..., :half], x[..., half:])
-        return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)  # q and k are reordered alike.
+        With `rounds`, each product's activations are rounded to 8 bits in groups of 32.
+        """
+        m, w = self.model, self.weights._replace(rounds=rounds)
+        ids = torch.tensor(sequences, device=DEVICE)
+        torch.backends.cuda.matmul.allow_tf32 = ids.numel() > 4096
+        x = w.get("token_embd.weight", ids.flatten()).reshape(*ids.shape, m.width)
+        if m.arch.startswith("gemma"):
+            x = x * m.width**0.5
+        for layer in range(m.layers):
+            x = LAYERS[m.arch](m, w, layer, x)
+        logits = w.linear(w.norm(x[:, -last:], "output_norm"), "token_embd" if m.tied else "output")
+        cap = metadata(m).get(f"{m.arch}.{SOFT_CAP}")
+        return cap * torch.tanh(logits / cap) if isinstance(cap, float) else logits
 
-    def last_logits(self, ids: list[int], rounds: bool = False) -> torch.Tensor:
-        """With `rounds`, each product's activations are rounded to 8 bits in groups of 32."""
-        m = self.model
+    def judge_all(self, sequences: list[list[int]], logits: np.ndarray) -> Verdict:
+        """Of the last logits of each sequence. The median counts, since rounding can tip a router's choice, which moves
+        that token's logits far. Above BOUND, the bound is 1.5 times the error that 8-bit activations give here."""
+        wanted = self.logits(sequences)[:, 0]
+        if not wanted.isfinite().all():
+            raise ValueError("PyTorch's own logits are not all finite")
+        errors = errors_of(torch.from_numpy(logits).to(DEVICE), wanted)
+        bound = BOUND
+        if median(errors) > BOUND:
+            bound = max(BOUND, 1.5 * median(errors_of(self.logits(sequences, rounds=True)[:, 0], wanted)))
+        # No tipped router explains a value that is not finite.
+        error = median(errors) if max(errors) < torch.inf else torch.inf
+        return Verdict(error=error, bound=bound, errors=errors)
 
-        def norm(x: torch.Tensor, name: str) -> torch.Tensor:
-            return F.rms_norm(x, x.shape[-1:], self.weight(f"{name}.weight"), 1e-5)
+    def judge(self, ids: list[int], logits: np.ndarray) -> tuple[float, float]:
+        """The error of one sequence's last logits, and its bound."""
+        verdict = self.judge_all([ids], logits[None])
+        return verdict.error, verdict.bound
 
-        def linear(x: torch.Tensor, name: str) -> torch.Tensor:
-            if rounds:
-                groups = x.reshape(-1, 32)
-                scales = groups.abs().amax(1, keepdim=True).clamp_min(1e-30) / 127
-                x = ((groups / scales).round() * scales).reshape(x.shape)
-            bias = self.weight(f"{name}.bias") if f"{name}.bias" in self.tensors else None
-            return F.linear(x, self.weight(f"{name}.weight"), bias)
 
-        x = self.weight("token_embd.weight")[ids]
-        for layer in (f"blk.{i}." for i in range(m.layers)):
-            h = norm(x, layer + "attn_norm")
-            q, k, v = (linear(h, f"{layer}attn_{part}").reshape(len(x), -1, m.head_dim) for part in "qkv")
-            if m.arch == "qwen3":
-                q, k = norm(q, layer + "attn_q_norm"), norm(k, layer + "attn_k_norm")
-            parts = (
-                t.repeat_interleave(m.heads // t.shape[1], 1).transpose(0, 1)[None]
-                for t in (self.rope(q), self.rope(k), v)
-            )
-            heads = F.scaled_dot_product_attention(*parts, is_causal=True)[0].transpose(0, 1)
-            x = x + linear(heads.reshape(len(x), -1), layer + "attn_output")
-            h = norm(x, layer + "ffn_norm")
-            x = x + linear(F.silu(linear(h, layer + "ffn_gate")) * linear(h, layer + "ffn_up"), layer + "ffn_down")
-        return linear(norm(x[-1:], "output_norm"), "token_embd" if m.tied else "output")[0]
-
-    def judge(self, ids: list[int], logits: np.typing.NDArray[np.float32]) -> tuple[float, float]:
-        """The normalised squared error of `logits`, and its bound."""
-        torch.backends.cuda.matmul.allow_tf32 = len(ids) > 4096
-        wanted = self.last_logits(ids)
-
-        def error(got: torch.Tensor) -> float:
-            return float(((got - wanted) ** 2).sum() / (wanted**2).sum())
-
-        own = error(torch.from_numpy(logits).cuda())
-        return own, 2e-3 if own <= 2e-3 else max(2e-3, 1.5 * error(self.last_logits(ids, rounds=True)))
+def judge_batches(name: str, path: Path, layers: int | None, batches: dict[str, Batch]) -> dict[str, Verdict]:
+    """Gives the card's memory back afterwards, for the next model that is timed."""
+    reference = Reference(name, path, layers)
+    verdicts = {label: reference.judge_all(ids, np.stack(logits)) for label, (ids, logits) in batches.items()}
+    del reference
+    torch.cuda.empty_cache()
+    return verdicts
