@@ -20,6 +20,7 @@ class Verdict(NamedTuple):
     error: float  # the median of `errors`
     bound: float
     errors: list[float]  # the normalised squared error of each sequence's logits
+    rounded_errors: list[float]  # those of this pass with 8-bit activations, where the bound needed them
 
 
 def covers(m: Model) -> bool:
@@ -61,16 +62,18 @@ class Reference:
     def judge_all(self, sequences: list[list[int]], logits: np.ndarray) -> Verdict:
         """Of the last logits of each sequence. The median counts, since rounding can tip a router's choice, which moves
         that token's logits far. Above BOUND, the bound is 1.5 times the error that 8-bit activations give here."""
-        wanted = self.logits(sequences)[:, 0]
+        # A mixture's errors differ a hundredfold between tokens, so its bound is taken over more of them.
+        last = 8 if self.model.experts else 1
+        wanted = self.logits(sequences, last)
         if not wanted.isfinite().all():
             raise ValueError("PyTorch's own logits are not all finite")
-        errors = errors_of(torch.from_numpy(logits).to(DEVICE), wanted)
-        bound = BOUND
-        if median(errors) > BOUND:
-            bound = max(BOUND, 1.5 * median(errors_of(self.logits(sequences, rounds=True)[:, 0], wanted)))
+        errors = errors_of(torch.from_numpy(logits).to(DEVICE), wanted[:, -1])
+        if median(errors) <= BOUND and max(errors) < torch.inf:
+            return Verdict(error=median(errors), bound=BOUND, errors=errors, rounded_errors=[])
+        rounded = errors_of(self.logits(sequences, last, rounds=True).flatten(0, 1), wanted.flatten(0, 1))
         # No tipped router explains a value that is not finite.
         error = median(errors) if max(errors) < torch.inf else torch.inf
-        return Verdict(error=error, bound=bound, errors=errors)
+        return Verdict(error=error, bound=max(BOUND, 1.5 * median(rounded)), errors=errors, rounded_errors=rounded)
 
     def judge(self, ids: list[int], logits: np.ndarray) -> tuple[float, float]:
         """The error of one sequence's last logits, and its bound."""
