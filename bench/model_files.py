@@ -15,15 +15,20 @@ from typing import NamedTuple
 import synth_gguf
 from harness import KGEN, ROOT
 from model_cases import Case
+from synth_data import write_tensors
 from synth_models import MODELS, Model
 
 
-def write_model(name: str, path: Path, *flags: str) -> None:
+def pinned(cores: Sequence[int]) -> list[str]:
+    """The start of a command that runs on these cores, or on any if there are none."""
+    return ["taskset", "-c", ",".join(map(str, cores))] if cores else []
+
+
+def write_model(name: str, path: Path, *flags: str, cores: Sequence[int] = ()) -> None:
     if path.exists():
         return
     partial = path.with_suffix(".partial")
-    # The writer takes only the processor time that compiling and timing leave.
-    command = ["nice", "-n", "19", sys.executable, str(ROOT / "bench/synth_gguf.py"), name, str(partial), *flags]
+    command = [*pinned(cores), sys.executable, str(ROOT / "bench/synth_gguf.py"), name, str(partial), *flags]
     try:
         subprocess.run(command, check=True, capture_output=True, text=True)
         partial.rename(path)
@@ -48,14 +53,19 @@ class ModelFile(NamedTuple):
     def size(self) -> int:
         return synth_gguf.offsets(synth_gguf.tensors(self.model))[-1]
 
-    def write(self) -> None:
-        write_model(self.name, self.path, *(["--layers", str(self.layers)] if self.layers else []))
+    def write(self, cores: Sequence[int]) -> None:
+        write_model(self.name, self.path, *(["--layers", str(self.layers)] if self.layers else []), cores=cores)
 
     def write_hollow(self, path: Path) -> None:
-        """The header, and a hole in place of the weights. The compiler reads no more, so it need not wait for them."""
-        with path.open("wb") as out:
-            out.write(synth_gguf.header(self.name, self.model, synth_gguf.tensors(self.model)))
-            out.truncate(out.tell() + self.size)
+        """The model with holes for its matrices. The compiler reads none of them, so it need not wait for them."""
+        table = synth_gguf.tensors(self.model)
+        header = synth_gguf.header(self.name, self.model, table)
+        *starts, end = (len(header) + offset for offset in synth_gguf.offsets(table))
+        with path.open("w+b") as out:
+            out.truncate(end)
+            vectors = [(t, start) for t, start in zip(table, starts, strict=True) if len(t.dims) == 1]
+            write_tensors(out.fileno(), vectors, seed=0)
+            out.write(header)
 
 
 class Store:
@@ -73,17 +83,21 @@ class Store:
         # A model that has left the page cache would be slow to load.
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self.room = 0.98 * min(shutil.disk_usage(folder).free, memory // 2)
-        self.writer = ThreadPoolExecutor(1)
-        self.write_ahead()
 
-        # The first two cores are left to the program that is being timed, where there are more.
+        # The first two cores are left to the program that is being timed. A third of the others, rounded down to
+        # pairs, write; the rest compile, and join the writing when they have finished.
         cores = sorted(os.sched_getaffinity(0))
-        pairs = [cores[first : first + 2] for first in range(2, len(cores) - 1, 2)] or [cores[:2]]
+        self.spare_cores = cores[2:]
+        self.writing_cores = self.spare_cores[: len(self.spare_cores) // 6 * 2]
+        compiling = self.spare_cores[len(self.writing_cores) :]
+        pairs = [compiling[first : first + 2] for first in range(0, len(compiling) - 1, 2)] or [cores[:2]]
         self.free_pairs: queue.Queue[list[int]] = queue.Queue()
         for pair in pairs:
             self.free_pairs.put(pair)
         self.compilers = ThreadPoolExecutor(len(pairs))
         self.compiled = {case.name: self.compilers.submit(self.compile, case) for case in cases}
+        self.writer = ThreadPoolExecutor(1)
+        self.write_ahead()
 
     def files(self, case: Case) -> list[ModelFile]:
         """The model, and then its shallow copy if it has one."""
@@ -97,7 +111,8 @@ class Store:
     def write(self, case: Case) -> float:
         start = time.perf_counter()
         for file in self.files(case):
-            file.write()
+            compiling = not all(job.done() for job in self.compiled.values())
+            file.write(self.writing_cores if compiling else self.spare_cores)
         return time.perf_counter() - start
 
     def write_ahead(self) -> None:
@@ -115,8 +130,7 @@ class Store:
                 for file in self.files(case):
                     hollow = Path(scratch, file.path.name)
                     file.write_hollow(hollow)
-                    pinned = ["taskset", "-c", ",".join(map(str, pair))]
-                    command = [*pinned, KGEN, "model", str(hollow), "-o", str(file.bundle), *self.compiler_flags]
+                    command = [*pinned(pair), KGEN, "model", str(hollow), "-o", str(file.bundle), *self.compiler_flags]
                     start = time.perf_counter()
                     subprocess.run(command, env=environment, check=True, capture_output=True, text=True)
                     seconds.append(time.perf_counter() - start)

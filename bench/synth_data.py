@@ -72,6 +72,6 @@ def write_tensors(descriptor: int, placed: list[tuple[Tensor, int]], seed: int) 
             data = draw(piece.rows, rng)
         file[piece.offset : piece.offset + len(data)] = data
 
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(16, len(os.sched_getaffinity(0)))) as threads:
         pools = dict(zip(wanted, threads.map(lambda pool: draw(pool, generator(seed, pool.name)), wanted), strict=True))
         list(threads.map(write, work))  # Reading the results raises what a thread raised.
