@@ -12,6 +12,7 @@ from torch_layers import LAYERS
 from torch_weights import DEVICE, read_weights
 
 BOUND = 2e-3
+MOST_BOUND = 0.1  # Past this, the rounded pass has itself gone astray, and to match it would prove nothing.
 SOFT_CAP = "final_logit_softcapping"
 Batch = tuple[list[list[int]], list[np.ndarray]]  # sequences of one length, and the last logits of each
 
@@ -73,7 +74,8 @@ class Reference:
         rounded = errors_of(self.logits(sequences, last, rounds=True).flatten(0, 1), wanted.flatten(0, 1))
         # No tipped router explains a value that is not finite.
         error = median(errors) if max(errors) < torch.inf else torch.inf
-        return Verdict(error=error, bound=max(BOUND, 1.5 * median(rounded)), errors=errors, rounded_errors=rounded)
+        bound = min(max(BOUND, 1.5 * median(rounded)), MOST_BOUND)
+        return Verdict(error=error, bound=bound, errors=errors, rounded_errors=rounded)
 
     def judge(self, ids: list[int], logits: np.ndarray) -> tuple[float, float]:
         """The error of one sequence's last logits, and its bound."""
