@@ -18,7 +18,7 @@ void drop_dead_nodes(OpKernel& kernel) {
   for (const NodeId id : kernel.bindings)
     if (id != kAbsent) live[id] = true;
   for (size_t id = live.size(); id-- > 0;) {
-    if (kernel.nodes[id].is(Access::kEffect)) live[id] = true;
+    if (kernel.nodes[id].written() != kAbsent) live[id] = true;
     for (const NodeId operand : kernel.nodes[id].operands)
       if (live[id] && operand != kAbsent) live[operand] = true;
   }
@@ -104,15 +104,18 @@ std::string OpBuilder::identity_of(const Node& node) const {
 NodeId OpBuilder::add(Node node) {
   type(node);
   if (const NodeId other = rewritten(node); other != kAbsent) return other;
-  if (!node.is(Access::kEffect)) {
+  const NodeId written = node.written();
+  if (written == kAbsent) {
     const std::string identity = identity_of(node);
     const auto found = known_.find(identity);
     return found != known_.end() ? found->second : known_[identity] = append(std::move(node));
   }
-  // An effect reads before it writes, so what it takes from its own target is copied first.
-  const NodeId target = kernel_.viewed(node.operands[0]);
-  for (NodeId& operand : std::span(node.operands).subspan(1))
-    if (kernel_.viewed(operand) == target) operand = cast(operand, kernel_[operand].type);
+  // An op reads before it writes, so what else it takes from its own target is copied first.
+  const NodeId target = kernel_.viewed(written);
+  const NodeId* const destination = &*std::ranges::find(node.operands, written);
+  for (NodeId& operand : node.operands)
+    if (&operand != destination && operand != kAbsent && kernel_.viewed(operand) == target)
+      operand = cast(operand, kernel_[operand].type);
   return last_effect_[target] = append(std::move(node));
 }
 

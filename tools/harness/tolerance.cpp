@@ -33,7 +33,7 @@ class Sources {
     for (NodeId id = 0; id < std::ssize(sources_); id++) {
       for (const NodeId operand : kernel[id].operands)
         if (operand != kAbsent) sources_[id].push_back(latest(operand));
-      if (kernel[id].is(Access::kEffect)) last_store_[kernel.viewed(kernel[id].operands[0])] = id;
+      if (kernel[id].written() != kAbsent) last_store_[kernel.viewed(kernel[id].written())] = id;
     }
   }
 
@@ -90,6 +90,7 @@ double computing_error(const OpKernel& kernel, const Node& node, const std::vect
   if (node.is(ops::kCast) || node.is(Access::kEffect)) return rounding_error(node.type);
   if (node.type == DType::kF64) return rounding_error(DType::kF64);
   if (node.is(Access::kContraction) && is_fast(kernel, node)) return kFastError;
+  if (node.is(ops::kDeltaRule) && node.word("precision") == "fast") return kFastError;
   if (node.is(Access::kAttention) && node.word("precision") != "exact") {
     // Over a narrow cache the queries and the weights are rounded to 16 bits, and so are decoded keys and values.
     const NodeId id = node.operands[AttentionOperand::kK];

@@ -86,6 +86,10 @@ TEST(DeltaRule, ChunksOfLongSequences) {
     kernel forgetful(q: f16[T, 2, 32], k: f16[T, 2, 32], v: f16[T, 2, 48], g: f32[T, 2], b: f32[T, 2],
                      inout state: f32[3, 2, 48, 32], from: i32[B], to: i32[B], starts: i32[B]) -> (o: f32[T, 2, 48]) {
       o = tanh(delta_rule(q, k, v, where(g > 1, -inf, -exp(4 * g)), b, state, from, to, starts = starts))
+    }
+    kernel fast(q: f32[T, 1, 64], k: f32[T, 1, 64], v: f32[T, 1, 64], g: f32[T, 1], b: f32[T, 1],
+                inout state: f32[3, 1, 64, 64], from: i32[B], to: i32[B], starts: i32[B]) -> (o: f32[T, 1, 64]) {
+      o = delta_rule(q, k, v, g, b, state, from, to, starts = starts, precision = fast)
     })",
           "", {"sm_80", "sm_90a"})
       .expect_all_match({{{"T", 150}, {"B", 1}}, {{"T", 37}, {"B", 4}}});
@@ -106,6 +110,22 @@ TEST(DeltaRule, TakesTheNormOfItsHeads) {
     })",
           "", kFamilies)
       .expect_all_match({{{"B", 3}, {"Z", 5}}});
+}
+
+TEST(Recurrences, EveryCallAdvancesTheState) {
+  const Subject subject(R"(
+    kernel k(x: f32[1, 1], taps: f32[1, 4], inout state: f32[1, 3, 1], slot: i32[1]) -> (y: f32[1, 3, 1]) {
+      before = state * 10
+      unused = causal_conv(x, taps, state, slot, slot)
+      same = causal_conv(x, taps, state, slot, slot)
+      y = before + state * 10
+    })",
+                        "", kFamilies);
+  CallData call = subject.seeded();
+  const std::vector<std::vector<double>> values = {{7}, {1, 1, 1, 1}, {1, 2, 3}, {0}};
+  for (size_t i = 0; i < values.size(); i++) assign(call.tensors[i], values[i]);
+  subject.expect_matches(call);
+  subject.expect_result(call, [](const auto& y) { EXPECT_THAT(y, testing::ElementsAre(40, 90, 100)); });
 }
 
 TEST(Recurrences, BadSlotsAndStartsStayInBounds) {
