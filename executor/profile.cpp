@@ -6,8 +6,16 @@
 namespace kgen {
 namespace {
 
-/// Of a cache or a table, a step moves only the rows that it needs. Which experts it reads is not known here, so for a
-/// step with a stack of matrices this is an upper bound.
+/// How much of a weight a pass reads. For a stack of experts, it assumes that each token draws its own evenly.
+double share_read(const kgen_argument& weight, const Engine& engine) {
+  const Model& model = engine.model();
+  const double experts = model.files.real(model.key("expert_count"), 0);
+  if (weight.rank != 3 || static_cast<double>(weight.shape[0]) != experts) return 1;
+  const double used = model.files.real(model.key("expert_used_count"), experts);
+  return 1 - std::pow(1 - used / experts, engine.last_shape().tokens);
+}
+
+/// Of a cache or a table, a step moves only the rows that it needs.
 int64_t bytes_moved(const Call& call, const Engine& engine) {
   const PassShape& shape = engine.last_shape();
   const std::vector<Binding>& bindings = engine.network().plan().bindings;
@@ -29,6 +37,8 @@ int64_t bytes_moved(const Call& call, const Engine& engine) {
       total += bytes_of(tensor) / tensor.shape[0] * shape.sequences * 2;
     } else if (binding.kind == Binding::Kind::kWeight && takes(fields::kIds) && tensor.rank == 2) {
       total += bytes_of(tensor) / tensor.shape[0] * shape.tokens;
+    } else if (binding.kind == Binding::Kind::kWeight) {
+      total += std::llround(static_cast<double>(bytes_of(tensor)) * share_read(tensor, engine));
     } else {
       total += bytes_of(tensor);
     }
