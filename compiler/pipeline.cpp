@@ -1,6 +1,8 @@
 // parse, inline and share → decompose → variants → fuse → select → build → LLVM → PTX → cubin
 #include "compiler/pipeline.h"
 
+#include "compiler/plan/shared_launch.h"
+#include "compiler/plan/side_by_side.h"
 #include "compiler/plan/storage.h"
 #include "compiler/plan/variants.h"
 #include "compiler/quant/block_reader.h"
@@ -11,17 +13,34 @@
 namespace kgen {
 namespace {
 
+void select_and_build(Lowering& variant, const Step& step, StopAt last) {
+  for (const Selection& selection : select_schedules(schedule_table(), Case(variant), step)) {
+    variant.output.current = selection.note;
+    if (last == StopAt::kBuilt) selection.build(selection.calls);
+    if (last == StopAt::kSelected) variant.output.notes.push_back(selection.note);
+  }
+}
+
+/// The launches of one step, which the variant's own output does not get.
+Output build_apart(Lowering& variant, const Step& step) {
+  Output whole = std::exchange(variant.output, Output(variant.kernel.signature, variant.kernel.source));
+  select_and_build(variant, step, StopAt::kBuilt);
+  return std::exchange(variant.output, std::move(whole));
+}
+
 void select_and_build(Lowering& variant, StopAt last) {
   Output& output = variant.output;
   StoragePlan storage(variant);
   for (const InputCopy& copy : storage.protect_aliased_inputs())
     if (last == StopAt::kBuilt) build_copy(Case(variant), copy);
-  storage.for_each_step([&](const Step& step) {
-    for (const Selection& selection : select_schedules(schedule_table(), Case(variant), step)) {
-      output.current = selection.note;
-      if (last == StopAt::kBuilt) selection.build(selection.calls);
-      if (last == StopAt::kSelected) output.notes.push_back(selection.note);
+  storage.for_each_step([&](const std::vector<Step>& steps) {
+    if (steps.size() == 1 || last != StopAt::kBuilt) {
+      for (const Step& step : steps) select_and_build(variant, step, last);
+      return;
     }
+    const size_t slight = is_slight(variant.kernel, steps[0]) ? 0 : 1;
+    const Output first = build_apart(variant, steps[slight]);
+    add_side_by_side(output, first, build_apart(variant, steps[1 - slight]));
   });
   Expr& bytes = output.kernel.workspace_bytes;
   bytes = bytes.number() == 0 ? variant.workspace.bytes() : max(bytes, variant.workspace.bytes());

@@ -1,5 +1,7 @@
 #include "compiler/plan/storage.h"
 
+#include "compiler/plan/side_by_side.h"
+
 namespace kgen {
 namespace {
 
@@ -57,25 +59,32 @@ std::vector<InputCopy> StoragePlan::protect_aliased_inputs() {
   return copies;
 }
 
-void StoragePlan::for_each_step(const std::function<void(const Step&)>& body) {
+void StoragePlan::for_each_step(const std::function<void(const std::vector<Step>&)>& body) {
   const OpKernel& kernel = lowering_.kernel;
+  const std::vector<Step>& steps = lowering_.fusion.steps;
   std::map<NodeId, size_t> last_read;
   for (size_t i = 0; i < reads_.size(); i++)
     for (const auto& entry : reads_[i]) last_read[entry.second.node] = i;
+  const auto has_work = [&](const Group& group) {
+    return product(kernel[group.root].shape) != Dim(0) || state_of(kernel, group) != kAbsent;
+  };
   std::multimap<size_t, Workspace::Slot> held;
-  for (size_t i = 0; i < reads_.size(); i++) {
-    const Step& step = lowering_.fusion.steps[i];
-    for (const Group& group : step) {
-      const Node& root = kernel[group.root];
-      if (root.is(Access::kEffect) || lowering_.storage.contains(group.root)) continue;
-      const auto slot = held.emplace(last_read[group.root], lowering_.workspace.take(bytes_of(root.type, root.shape)));
-      lowering_.storage[group.root] = {.address = slot->second.address};
+  for (size_t first = 0, end = 0; first < steps.size(); first = end) {
+    end = first + steps_in_launch(kernel, lowering_.fusion, first);
+    std::vector<Step> working;
+    for (const Step& step : std::span(steps).subspan(first, end - first)) {
+      for (const Group& group : step) {
+        const Node& root = kernel[group.root];
+        if (root.is(Access::kEffect) || lowering_.storage.contains(group.root)) continue;
+        const Workspace::Slot slot = lowering_.workspace.take(bytes_of(root.type, root.shape));
+        held.emplace(last_read[group.root], slot);
+        lowering_.storage[group.root] = {.address = slot.address};
+      }
+      if (std::ranges::any_of(step, has_work)) working.push_back(step);
     }
-    const auto has_work = [&](const Group& group) {
-      return product(kernel[group.root].shape) != Dim(0) || state_of(kernel, group) != kAbsent;
-    };
-    if (std::ranges::any_of(step, has_work)) body(step);
-    for (auto [slot, end] = held.equal_range(i); slot != end; ++slot) lowering_.workspace.release(slot->second);
+    if (!working.empty()) body(working);
+    for (auto slot = held.lower_bound(first); slot != held.lower_bound(end); ++slot)
+      lowering_.workspace.release(slot->second);
   }
 }
 

@@ -21,8 +21,9 @@ class StoragePlan {
   /// In x + f(x) the caller may pass one buffer as both x and the output. Such calls first copy x, and read the copy.
   std::vector<InputCopy> protect_aliased_inputs();
 
-  /// Calls `body` for each step that writes something, with the values that it writes and reads in their places.
-  void for_each_step(const std::function<void(const Step&)>& body);
+  /// Calls `body` for each step that writes something, with the values that it writes and reads in their places. Two
+  /// steps that can share a launch come in one call, and their values lie apart.
+  void for_each_step(const std::function<void(const std::vector<Step>&)>& body);
 
  private:
   bool overwrites_too_soon(NodeId output, NodeId input) const;

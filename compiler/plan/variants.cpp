@@ -1,5 +1,8 @@
 #include "compiler/plan/variants.h"
 
+#include "compiler/plan/common_statistics.h"
+#include "compiler/plan/routing.h"
+#include "compiler/plan/side_by_side.h"
 #include "ir/op/passes/passes.h"
 
 namespace kgen {
@@ -43,12 +46,24 @@ bool allows(const Signature& signature, const std::vector<FixedDim>& fixed) {
          std::ranges::all_of(signature.multiples, may_be_multiple);
 }
 
+/// Whether each class of the calls has a schedule that takes all of them, with what the step's epilogue needs.
+bool has_schedules(const ScheduleTable& table, const Case& c, const Step& step) {
+  return std::ranges::all_of(table.tasks_of(c, step), [&](const Task& task) {
+    return !task.calls.possible() || std::ranges::any_of(table.rows, [&](const Schedule& schedule) {
+      return schedule.gives >= step[0].needs && std::ranges::count(schedule.works, task.work) > 0 &&
+             c.has(schedule.needs) && (!schedule.tuned || c.choose("portable", 0) == 0) &&
+             schedule.offer(task.calls, step).when.number() == 1;
+    });
+  });
+}
+
 std::unique_ptr<Lowering> fused(const OpKernel& source, const std::vector<FixedDim>& fixed, const Setting& setting,
                                 const ScheduleTable& table) {
   auto variant = std::make_unique<Lowering>(setting, specialise(decompose(source, narrow_types(source, fixed)), fixed));
   const OpKernel& kernel = variant->kernel;
   Fusion& fusion = variant->fusion;
   fusion = fuse(kernel);
+  carry_common_statistics(kernel, fusion);
   widen_epilogues(kernel, fusion, [&](const Step& step) {
     Reach least = Reach::kPair;
     for (const Selection& selection : select_schedules(table, Case(*variant), step))
@@ -56,8 +71,25 @@ std::unique_ptr<Lowering> fused(const OpKernel& source, const std::vector<FixedD
     return least;
   });
   join_norms_of_heads(kernel, fusion);
+  join_chosen(kernel, fusion);
+  sum_in_products(kernel, fusion, [&](const Step& step) { return has_schedules(table, Case(*variant), step); });
   join_small_steps(kernel, fusion);
+  pair_steps(kernel, fusion);
   return variant;
+}
+
+size_t count_launches(const Lowering& variant) {
+  const std::vector<Step>& steps = variant.fusion.steps;
+  size_t count = 0;
+  for (size_t i = 0; i < steps.size(); i += steps_in_launch(variant.kernel, variant.fusion, i)) count++;
+  return count;
+}
+
+/// A GEMV is tuned by the bytes that it may read. With experts, those grow with the count of tokens.
+bool has_experts(const OpKernel& kernel) {
+  return std::ranges::any_of(kernel.nodes, [](const Node& node) {
+    return node.is(ops::kLinear) && node.has_operand(ProductOperand::kExperts);
+  });
 }
 
 }  // namespace
@@ -68,7 +100,7 @@ Variants plan_variants(const OpKernel& kernel, const Setting& setting, const Sch
   for (const Dim& tokens : open_token_counts(kernel)) {
     if (!allows(kernel.signature, with_all_names(tokens, 1))) continue;
     std::unique_ptr<Lowering> one = fused(kernel, with_all_names(tokens, 1), setting, table);
-    if (one->fusion.steps.size() >= rest->fusion.steps.size()) continue;
+    if (count_launches(*one) >= count_launches(*rest) && !has_experts(kernel)) continue;
     one->when = equal(tokens, 1);
     variants.push_back(std::move(one));
     if (tokens.is_name() && upper_bound(tokens, kernel.signature.symbols) == 1) {

@@ -1,7 +1,8 @@
 // Splits a kernel's calls where they fuse differently.
 //
 // With one token, a product can take any norm before it and the rope and the store after it. So a kernel whose tokens
-// are open gets a variant for one token, in which that dimension is a number, if that saves a launch.
+// are open gets a variant for one token, in which that dimension is a number, if that saves a launch or if it has
+// experts.
 #pragma once
 
 #include <memory>

@@ -8,6 +8,24 @@ namespace kgen {
 
 using enum ProductOperand::Index;
 
+namespace {
+
+Matrix matrix_of(const OpKernel& kernel, const Node& product) {
+  const Node& weights = kernel[product.operands[kWeights]];
+  const int64_t axis = std::ssize(weights.shape) - 2;
+  const bool is_part =
+      product.is(ops::kLinear) && axis > 0 && weights.is(ops::kSlice) && weights.setting("axis") == axis;
+  const NodeId whole = is_part ? weights.operands[0] : product.operands[kWeights];
+  return {.weight = whole,
+          .type = weights.type,
+          .outputs = product.shape.back(),
+          .height = kernel[whole].shape[axis],
+          .first_row = is_part ? weights.dim("from") : Dim(0),
+          .fast = is_fast(kernel, product)};
+}
+
+}  // namespace
+
 Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
   const OpKernel& kernel = c.kernel();
   const Node& first = kernel[step[0].anchors[0]];
@@ -23,11 +41,8 @@ Products::Products(const Case& c, Step groups) : step(std::move(groups)) {
   depth = kernel[input].shape.back();
   stack_size = product(leading(weights, 2));
   for (const Group& group : step)
-    for (const NodeId anchor : group.anchors)
-      matrices.push_back({.weight = kernel[anchor].operands[kWeights],
-                          .type = kernel.operand(anchor, kWeights).type,
-                          .outputs = kernel[anchor].shape.back(),
-                          .fast = is_fast(kernel, kernel[anchor])});
+    for (const NodeId anchor : group.anchors) matrices.push_back(matrix_of(kernel, kernel[anchor]));
+  summed = sum_of_experts(kernel, c.lowering().fusion, step[0]);
 }
 
 std::vector<DType> Products::weight_types() const {
@@ -78,7 +93,7 @@ Pick Products::pick(Frame& k, const Value& token) const {
 Value Products::weight_row(Frame& k, const Matrix& matrix, const Pick& pick, const Value& row) const {
   if (!grouped) return row;
   const int64_t bound = k.facts().bound(rows_of(k.node(matrix.weight).shape));
-  return k.widened(pick.matrix, bound) * k.dim(linear ? matrix.outputs : depth) + row;
+  return k.widened(pick.matrix, bound) * k.dim(matrix.height) + k.dim(matrix.first_row) + row;
 }
 
 Values Products::read_input(Frame& k, const Index& at, int count, Var& statistic) const {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/kernel/frame.h"
+#include "compiler/plan/routing.h"
 #include "compiler/plan/selection.h"
 #include "ir/op/passes/passes.h"
 
@@ -17,9 +18,12 @@ constexpr int64_t kSmallWeights = 14'000'000;
 constexpr int64_t kLargeWeights = 20'000'000;
 
 struct Matrix {
+  /// Where a `linear` takes some rows of each matrix of a stack, this is the whole stack.
   NodeId weight;
   DType type;
-  Dim outputs;  ///< N
+  Dim outputs;    ///< N
+  Dim height;     ///< The rows that `weight` has for each of its matrices.
+  Dim first_row;  ///< Among those.
   bool fast;
 };
 
@@ -45,6 +49,11 @@ struct Products {
   Dim run;         ///< The most tokens that meet one matrix. Experts that a token names twice may get more.
   Dim depth;       ///< K
   Dim stack_size;  ///< How many matrices each weight holds.
+  /// The epilogue's sum over the experts of each token, if it has one.
+  std::optional<SumOfExperts> summed;
+
+  /// How many consecutive tokens meet in one result.
+  Dim picks(const Case& c) const { return summed ? c.kernel().operand(summed->sum, 0).shape.back() : Dim(1); }
 
   /// The tokens that a block of a GEMV takes, and the most that the case allows.
   Value token_count(Frame& k) const { return most_tokens(k.facts()) == 1 ? Value::u32(1) : k.dim(tokens); }

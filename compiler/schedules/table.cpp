@@ -91,6 +91,7 @@ std::vector<Schedule> all_schedules() {
        .knobs = {"gemm.tile", "gemm.stages", "gemm.band", "gemm.splits"},
        .offer = gemm_mma},
       {.name = "gemm_dp4a", .works = {kManyTokens}, .needs = Feature::kDp4a, .offer = gemm_dp4a},
+      {.name = "gemm_narrow", .works = {kFewTokens, kManyTokens}, .needs = Feature::kWideMma, .offer = gemm_narrow},
       {.name = "gemm_tiled",
        .works = {kManyTokens},
        .tuned = false,

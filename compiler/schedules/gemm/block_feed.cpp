@@ -15,7 +15,7 @@ struct Depths {
 /// With few tokens the launch is short, and a shallow ring leaves the memory to the loads that it waits for.
 Depths usual_depths(const BlockTiles& t, int64_t weight_bytes) {
   constexpr int64_t kTinyWeights = 10'000'000;
-  if (t.tokens > 64) return {.stages = 8, .in_flight = 8};
+  if (t.tokens > 64 || t.order->is_sorted()) return {.stages = 8, .in_flight = 8};
   if (weight_bytes > kLargeWeights) return {.stages = 4, .in_flight = 4};
   if (t.teams > 1) return {.stages = 3, .in_flight = 3};
   if (weight_bytes > kTinyWeights) return {.stages = 3, .in_flight = 2};
@@ -65,7 +65,7 @@ TileSource BlockFeed::weight_source(size_t m, int rows) const {
   const Boxes& b = boxes_[m];
   const Storage storage = k_.facts().dense_storage(p_.matrices[m].weight).value();
   const Expr period_bytes = row_bytes(m) * b.period;
-  const Expr periods = Expr(p_.stack_size * p_.matrices[m].outputs) / b.period;
+  const Expr periods = Expr(p_.stack_size * p_.matrices[m].height) / b.period;
   return TileSource::of(k_, storage.address, storage.is_const(),
                         {.element = TensorMap::kB32,
                          .axes = {{.size = period_bytes / 4, .box = b.pitch / 4},

@@ -34,14 +34,31 @@ BlockTiles tiles_for_few(const Case& c, const Products& p, const TokenOrder& ord
   return teams;
 }
 
+void build_for_experts(const Case& c, const Products& p, const Operands& operands) {
+  const auto [few, some, many] = by_token_count(c, p);
+  const Expr sparse = at_most(p.tokens, p.stack_size * 8);
+  const auto build_with = [&](const Case& calls, int tokens) {
+    const BlockTiles t{.order = &operands.order(), .tokens = tokens, .slabs = 2, .splits = false};
+    if (calls.possible()) build_block_gemm(calls, p, operands, t);
+  };
+  build_with(few.where(sparse), 16);
+  build_with(few.where(negation(sparse)), 32);
+  build_with(some, 64);
+  build_with(many, 128);
+}
+
 void build(const Case& c, const Products& p) {
   const Operands operands(c, p, Operands::Rows::kMustFollow);
+  if (p.experts != kAbsent) {
+    build_for_experts(c, p, operands);
+    return;
+  }
   const TokenOrder& order = operands.order();
   const auto build_with = [&](const Case& variant, const BlockTiles& t) {
     if (variant.possible()) build_block_gemm(variant, p, operands, t);
   };
   const auto [few, some, many] = by_token_count(c, p);
-  build_with(few, tiles_for_few(c, p, order, c.bound(p.run) <= 16 && p.experts == kAbsent ? 16 : 32));
+  build_with(few, tiles_for_few(c, p, order, c.bound(p.run) <= 16 ? 16 : 32));
   if (some.possible()) build_with(some, tiles_for_few(c, p, order, 64));
 
   std::vector<BlockTiles> sizes = {{.order = &order, .tokens = 128}};
@@ -73,8 +90,9 @@ Offer gemm_blocks(const Case& c, const Step& step) {
   if (std::ranges::any_of(boxes, [](const Boxes& b) { return b.period > 8; }))
     return Offer::decline("a row of the weights may start on an odd byte");
   for (size_t m = 0; m < boxes.size(); m++)
-    if (c.vector(p.matrices[m].outputs, boxes[m].period) < boxes[m].period)
-      whole_periods = both(whole_periods, equal(Expr(p.matrices[m].outputs) % boxes[m].period, 0));
+    for (const Dim& rows : {p.matrices[m].height, p.matrices[m].first_row})
+      if (c.vector(rows, boxes[m].period) < boxes[m].period)
+        whole_periods = both(whole_periods, equal(Expr(rows) % boxes[m].period, 0));
   return {.when = whole_periods,
           .build = [p](const Case& calls) { build(calls, p); },
           .why_not = "its copies take rows in runs of up to eight, and N is not a whole number of those"};

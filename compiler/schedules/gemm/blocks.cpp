@@ -37,15 +37,38 @@ class BlockGemm {
     k_.prefetch_constants(p_.step);
     const Roles roles{.consumers = t_.consumers(), .consumer_registers = is_large(p_, t_) ? 480 / t_.warpgroups : 0};
     roles.run(k_, [&](const Value& warp) { produce(warp); }, [&](const Value& warp) { consume(warp); });
-    k_.launch(t_.count(p_) * parts());
+    k_.launch(t_.order->is_sorted() ? min(t_.count(p_), Expr::named(kSmCountName)) : t_.count(p_) * parts());
     results_.reduce();
   }
 
  private:
   Expr parts() const { return results_.splits() * t_.cluster; }
 
+  /// With experts a block takes one tile after another, so that its rings are full again when it has written the last
+  /// one's results. The spare tiles of tokens come last.
+  void with_sorted_work(const std::function<void(const BlockWork&)>& body) {
+    size_t number = 0;
+    p_.for_each_group([&](const Group& group, size_t first) {
+      BlockWork work{
+          .group = number++, .slabs = feed_.slabs_of(group, first), .rows = t_.slabs_of(group) * t_.slab_rows()};
+      const Value down = k_.narrow(ceil_div(Expr(p_.matrices[first].outputs), work.rows));
+      work.split = work.first_step = Value::u32(0);
+      work.end_step = k_.narrow(steps_);
+      k_.loop(k_.block(), k_.narrow(t_.count(p_, group, p_.matrices[first])), k_.blocks(), [&](const Value& tile) {
+        work.tokens = t_.order->tile(k_, t_.tokens, tile / down);
+        work.row = tile % down * work.rows;
+        k_.break_if(!work.tokens.live);
+        body(work);
+      });
+    });
+  }
+
   /// Each group has its own run of blocks. Neighbouring blocks share their weights.
   void with_work(const std::function<void(const BlockWork&)>& body) {
+    if (t_.order->is_sorted()) {
+      with_sorted_work(body);
+      return;
+    }
     Expr before = 0;
     size_t number = 0;
     p_.for_each_group([&](const Group& group, size_t first) {
@@ -104,6 +127,7 @@ class BlockGemm {
       }
     });
     queue.await_all_but(0);
+    if (t_.order->is_sorted()) feed_.release_input();
     std::vector<const RegisterTile*> done;
     for (Accumulator& slab : sums) done.push_back(&slab.wait());
     write(warp, work, work.tokens.first, done);

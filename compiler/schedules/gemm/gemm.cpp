@@ -8,7 +8,7 @@ std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p) {
   std::vector<Dim> axes = {p.tokens, p.depth};
   for (const Matrix& matrix : p.matrices) {
     axes.push_back(matrix.outputs);
-    if (p.grouped) axes.push_back(p.stack_size * (p.linear ? matrix.outputs : p.depth));
+    if (p.grouped) axes.push_back(p.stack_size * matrix.height);
   }
   Case fits = c.unguarded().by_size(axes, kLongestAxis).first;
   if (p.experts != kAbsent) fits = fits.by_size({p.stack_size}, TokenOrder::kMostExperts).first;

@@ -19,6 +19,8 @@ Offer gemm_wgmma(const Case& c, const Step& step);
 Offer gemm_int8(const Case& c, const Step& step);
 Offer gemm_mma(const Case& c, const Step& step);
 Offer gemm_dp4a(const Case& c, const Step& step);
+/// Few outputs, with the precision of f32, on the tensor cores.
+Offer gemm_narrow(const Case& c, const Step& step);
 /// On the plain cores, for any type.
 Offer gemm_tiled(const Case& c, const Step& step);
 /// The same in one variant, for calls that are rare.

@@ -211,7 +211,7 @@ Offer gemm_int8(const Case& c, const Step& step) {
   Expr takes = c.bound(p.depth) <= kLongestAxis / 16 ? 1 : at_most(p.depth, kLongestAxis / 16);
   for (const Matrix& m : p.matrices)
     if (p.row_alignment(c, m) < kUnit)
-      takes = both(takes, equal(bytes_of(m.type, {p.stack_size, m.outputs, p.depth}) % kUnit, 0));
+      takes = both(takes, equal(bytes_of(m.type, {p.stack_size, m.height, p.depth}) % kUnit, 0));
   return {.when = takes,
           .build = [p](const Case& calls) { build(calls, p); },
           .why_not = "its copies take 16 bytes, and the weights do not end on those"};

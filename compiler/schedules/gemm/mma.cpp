@@ -127,9 +127,11 @@ class MmaGemm {
       const Index size = transposed(m) ? Index{k_.narrow(p_.depth), k_.narrow(outputs())}
                                        : Index{k_.narrow(outputs()), k_.narrow(p_.depth)};
       const Index from = transposed(m) ? Index{depth, corner_.column} : Index{corner_.column, depth};
-      const Value skipped = tokens_.pick.matrix.to(Type::kU32) * size.row;
-      fetch(operands_.weights(p_.matrices[m]), {skipped + from.row, from.column}, {skipped + size.row, size.column},
-            layout(m), stage + offset(m), step < end);
+      const Matrix& matrix = p_.matrices[m];
+      const Value skipped = tokens_.pick.matrix.to(Type::kU32) * (p_.linear ? k_.narrow(matrix.height) : size.row) +
+                            k_.narrow(matrix.first_row);
+      fetch(operands_.weights(matrix), {skipped + from.row, from.column}, {skipped + size.row, size.column}, layout(m),
+            stage + offset(m), step < end);
     }
     stager_.commit();
   }

@@ -72,7 +72,7 @@ TileSource PlainMatrix::source(Frame& k, DType type, const Boxes& boxes) const {
                          {.size = boxes.rows, .stride = pitch, .box = boxes.box_rows}}};
   // An operand of f32 is rounded on its way to the tensor cores. A result is described as u32.
   if (type == DType::kF32) map.element = TensorMap::kTf32;
-  if (boxes.stack.number() != 0) map.axes.push_back({.size = boxes.stack, .stride = boxes.rows * pitch});
+  if (boxes.stack.number() != 0) map.axes.push_back({.size = boxes.stack, .stride = boxes.height * pitch});
   return TileSource::of(k, address, constant, map);
 }
 

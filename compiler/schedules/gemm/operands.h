@@ -22,6 +22,7 @@ struct PlainMatrix {
     int box_rows;
     /// The matrices of a stack are a third axis, so that a tile past the edge of one gets zeros and not the next.
     Expr stack = 0;
+    Expr height = rows;  ///< From a matrix of the stack to the next.
   };
   /// For tile copies whose boxes are swizzled panels.
   TileSource source(Frame& k, DType type, const Boxes& boxes) const;
@@ -52,6 +53,7 @@ class Operands {
 
   /// Whether the GEMM decodes these weights itself. If not, it takes `weights`.
   bool decodes(const Matrix& matrix) const { return p_.linear && is_block(matrix.type); }
+  /// They start at the first row of the stack, which need not be the product's.
   const PlainMatrix& weights(const Matrix& matrix) const { return weights_.at(matrix.weight); }
 
  private:

@@ -81,36 +81,38 @@ void TokenOrder::finish(Frame& k, const TokenTile& tile, const Index& at, const 
          [&] { k.finish(p_.step[0], {token_at(k, at.row), at.column}, results); });
 }
 
-/// A thread takes an expert. It turns that expert's count into its first place, and the first block lists its tiles.
+/// A thread takes an expert, and turns its count into its first place. The first blocks each list the tiles of a
+/// height.
 void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
   const Value last = k.narrow(p_.stack_size);
-  const auto list = [&](int height, const Value& number, const Value& first, const Value& end, const Value& expert) {
-    k.store(Space::kGlobal, k.pointer(list_at(height)).value + number.to(Type::kU64) * kEntryBytes,
-            {first, end, expert, Value::u32(0)});
+  const Value height = Value::u32(kHeights[0]) << k.block() % kHeights.size();
+  Value start = k.pointer(list_at(kHeights[0])).value;
+  Value length = Value::u32(0);
+  for (size_t i = 0; i < kHeights.size(); i++) {
+    start = select(k.block() == i, k.pointer(list_at(kHeights[i])).value, start);
+    length = select(k.block() == i, k.narrow(tiles(kHeights[i])), length);
+  }
+  const auto list = [&](const Value& number, const Value& first, const Value& end, const Value& expert) {
+    k.store(Space::kGlobal, start + number.to(Type::kU64) * kEntryBytes, {first, end, expert, Value::u32(0)});
   };
   Var places = k.variable(Value::u32(0));
-  Vars listed = k.variables(kHeights.size(), Value::u32(0));
+  Var listed = k.variable(Value::u32(0));
   k.sure_loop(0, last + 1, k.threads(), [&](const Value& first_expert) {
     const Value expert = first_expert + k.thread();
     const Value count = k.guarded(expert <= last, Value::u32(0), 1,
                                   [&] { return k.load(Space::kShared, Type::kU32, counters + expert * 4, 1); })[0];
-    const Prefix before = prefix_across_block(k, count);
-    const Value first = places + before.before;
-    places += before.total;
+    const Value own = select(length > 0, ceil_div(count, height), 0);
+    // One sum over the block serves both: it has the tiles in its high word, and the tokens in its low one.
+    const Prefix prefix = prefix_across_block(k, own.to(Type::kU64) << 32 | count);
+    const Value first = places + prefix.before.to(Type::kU32);
+    const Value number = listed + (prefix.before >> 32).to(Type::kU32);
     k.when(expert <= last, [&] { k.store(Space::kShared, counters + expert * 4, {first}); });
-    for (size_t i = 0; i < kHeights.size(); i++) {
-      const Value own = ceil_div(count, kHeights[i]);
-      const Prefix earlier = prefix_across_block(k, own);
-      k.loop(0, select(k.block() == 0, own, 0), 1, [&](const Value& j) {
-        list(kHeights[i], listed[i] + earlier.before + j, first + j * kHeights[i], first + count, expert);
-      });
-      listed[i] += earlier.total;
-    }
+    k.loop(0, own, 1, [&](const Value& j) { list(number + j, first + j * height, first + count, expert); });
+    places += prefix.total.to(Type::kU32);
+    listed += (prefix.total >> 32).to(Type::kU32);
   });
   const Value none = Value::u32(0);
-  for (size_t i = 0; i < kHeights.size(); i++)
-    k.loop(listed[i] + k.thread(), select(k.block() == 0, k.narrow(tiles(kHeights[i])), 0), k.threads(),
-           [&](const Value& spare) { list(kHeights[i], spare, none, none, none); });
+  k.loop(listed + k.thread(), length, k.threads(), [&](const Value& spare) { list(spare, none, none, none); });
 }
 
 /// Every block counts all tokens, and then places those of its own experts, since one SM is slow at scattered stores.
@@ -151,7 +153,7 @@ void TokenOrder::sort() const {
     k.when((token < tokens) & (expert % kBlocks == k.block()),
            [&] { k.store(Space::kGlobal, order_at(k, count(expert)), {token}); });
   });
-  k.launch(min(Expr(p_.stack_size) + 1, kBlocks));
+  k.launch(min(Expr(p_.stack_size) + std::ssize(kHeights), kBlocks));
 }
 
 }  // namespace kgen

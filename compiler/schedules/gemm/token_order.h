@@ -50,7 +50,7 @@ class TokenOrder {
               const Value& factor) const;
 
  private:
-  static constexpr std::array kHeights = {32, 64, 128};
+  static constexpr std::array kHeights = {16, 32, 64, 128};  ///< Each is twice the last.
   static constexpr int kEntryBytes = 16;
 
   /// Where the list of tiles of a height starts. The order follows the last list.

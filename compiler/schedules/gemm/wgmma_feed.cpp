@@ -29,11 +29,14 @@ WgmmaFeed::WgmmaFeed(Frame& k, const Products& p, const Operands& operands, cons
   }
   for (const Matrix& matrix : p.matrices) {
     const auto source = [&](int rows) {
-      return operands.weights(matrix).source(k, operands.type(),
-                                             {.length = transposed_ ? matrix.outputs : p.depth,
-                                              .rows = transposed_ ? p.depth : matrix.outputs,
-                                              .box_rows = rows,
-                                              .stack = p.grouped ? p.stack_size : 0});
+      PlainMatrix own = operands.weights(matrix);
+      own.address = own.address + Expr(matrix.first_row) * own.pitch;
+      return own.source(k, operands.type(),
+                        {.length = transposed_ ? matrix.outputs : p.depth,
+                         .rows = transposed_ ? p.depth : matrix.outputs,
+                         .box_rows = rows,
+                         .stack = p.grouped ? p.stack_size : 0,
+                         .height = p.linear || transposed_ ? matrix.height : matrix.outputs});
     };
     const TileCopy::Mode mode = t.shares_input ? TileCopy::kPlain : TileCopy::kShared;
     weights_.push_back(transposed_ ? Rows{.count = depth_, .mode = mode, .boxes = {{depth_, source(depth_)}}}

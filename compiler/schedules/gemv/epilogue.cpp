@@ -54,16 +54,15 @@ void GemvEpilogue::write_root(const Group& group, const Value& column) {
   k_.when(is_in_cache(k_, root, slot), [&] { k_.write(root.operands[0], to, values); });
 }
 
-void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row, const Sum& sum) {
-  // Threads without a row run the early loads too, so they take the last one.
-  const Value column = row_of(first, min(runs_[first].first + row, k_.dim(p_.matrices[first].outputs) - 1));
+void GemvEpilogue::with_sums(const Group& group, size_t first, int pick, const Value& row, const Value& column,
+                             const Sum& sum, const Builder::Body& body) {
   const std::function<void(size_t)> give_sums_from = [&](size_t i) {
     if (i == group.anchors.size()) {
-      write_root(group, column);
+      body();
       return;
     }
-    const Value own = sum(first + i, row);
-    const Value other = group.rope == kAbsent ? own : sum(first + i, row ^ 1);
+    const Value own = sum(first + i, pick, row);
+    const Value other = group.rope == kAbsent ? own : sum(first + i, pick, row ^ 1);
     const auto elements = [&](const Index& at, int count) {
       Values values;
       for (int j = 0; j < count; j++)
@@ -73,6 +72,26 @@ void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row
     k_.with_value(group.anchors[i], elements, [&] { give_sums_from(i + 1); });
   };
   give_sums_from(0);
+}
+
+void GemvEpilogue::finish_row(const Group& group, size_t first, const Value& row, const Sum& sum) {
+  // Threads without a row run the early loads too, so they take the last one.
+  const Value column = row_of(first, min(runs_[first].first + row, k_.dim(p_.matrices[first].outputs) - 1));
+  if (!p_.summed) {
+    with_sums(group, first, 0, row, column, sum, [&] { write_root(group, column); });
+    return;
+  }
+  const auto picks = static_cast<int>(p_.picks(k_.facts()).number);
+  const Type type = register_type(k_.node(p_.summed->sum).type);
+  Value total = Value::of(type, 0);
+  for (int pick = 0; pick < picks; pick++)
+    with_sums(group, first, pick, row, column, sum,
+              [&] { total = total + k_.read(p_.summed->terms, {token_ + pick, column}).to(type); });
+  const Shape& shape = k_.node(group.anchors[0]).shape;
+  const Shape totals = {product(leading(shape, 2)), shape.back()};
+  k_.with_value(p_.summed->sum, total, [&] {
+    k_.finish(group.root, k_.reshaped(totals, k_.node(group.root).shape, {token_ / picks, column}), 1);
+  });
 }
 
 void GemvEpilogue::finish(const Sum& sum) {

@@ -1,7 +1,7 @@
 // Which rows a block of the one-token GEMV owns, and what becomes of their sums.
 //
 // A rope in the epilogue needs both rows of a pair. So rows are counted in an order in which the two are neighbours,
-// and a block owns whole pairs.
+// and a block owns whole pairs. For a sum over experts, a block owns the same rows of each expert of a token.
 #pragma once
 
 #include "compiler/schedules/gemv/streaming.h"
@@ -24,11 +24,13 @@ class GemvEpilogue {
 
   /// The consumers' wait for the previous launch. The epilogue's loads go just before and after it.
   void await_previous();
-  /// Of a matrix, and a row counted from the start of the block's run.
-  using Sum = std::function<Value(size_t matrix, const Value& row)>;
+  /// Of a matrix, one of the block's tokens, and a row counted from the start of the block's run.
+  using Sum = std::function<Value(size_t matrix, int pick, const Value& row)>;
   void finish(const Sum& sum);
 
  private:
+  void with_sums(const Group& group, size_t first, int pick, const Value& row, const Value& column, const Sum& sum,
+                 const Builder::Body& body);
   void finish_row(const Group& group, size_t first, const Value& row, const Sum& sum);
   void write_root(const Group& group, const Value& column);
 

@@ -58,7 +58,7 @@ class MmaGemv {
   void build() {
     k_.release_next();
     k_.prefetch_constants(p_.step);
-    const Expr blocks = streaming_blocks(p_, t_.tiles * kRows, 1);
+    const Expr blocks = streaming_blocks(k_.facts(), p_, t_.tiles * kRows, 1);
     const BlockShare share(k_, p_, blocks);
     for (const Matrix& matrix : p_.matrices) runs_.push_back(own_rows(k_, share, matrix));
     const Value consumer = ring_ ? k_.warp() < t_.warps : Value(true);

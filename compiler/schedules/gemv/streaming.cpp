@@ -25,7 +25,7 @@ std::optional<Offer> decline_streaming(const Case& c, const Products& p, bool ri
   for (const Matrix& m : p.matrices) {
     if (!c.dense_storage(m.weight).value().is_const())
       return Offer::decline("the weights are not const, so they cannot be fetched early");
-    if (c.vector(p.stack_size * m.outputs * Dim(row_bytes(m, p.depth.number)), kUnit) != kUnit)
+    if (c.vector(p.stack_size * m.height * Dim(row_bytes(m, p.depth.number)), kUnit) != kUnit)
       return Offer::decline("the weights may not end on 16 bytes");
   }
   return std::nullopt;
@@ -72,7 +72,7 @@ int row_bytes(const Matrix& matrix, int64_t columns) { return static_cast<int>(b
 BlockShare::BlockShare(Frame& k, const Products& p, const Expr& blocks_of_a_token)
     : token(Value::u32(0)), number(k.block()), count(p.grouped ? k.narrow(blocks_of_a_token) : k.blocks()) {
   if (!p.grouped) return;
-  token = number / count;
+  token = number / count * k.dim(p.picks(k.facts()));
   number = number % count;
 }
 
@@ -84,13 +84,13 @@ RowRun own_rows(Frame& k, const BlockShare& share, const Matrix& matrix, int gra
           .count = (each.to(Type::kU32) + (share.number < extra).to(Type::kU32)) * granule};
 }
 
-Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm) {
+Expr streaming_blocks(const Case& c, const Products& p, int most_rows, int blocks_per_sm) {
   constexpr int kFewestRows = 4;
   Expr rows = p.matrices[0].outputs;
   for (const Matrix& matrix : p.matrices)
     if (matrix.outputs != p.matrices[0].outputs) rows = max(rows, matrix.outputs);
   const Expr wave = Expr::named(kSmCountName) * blocks_per_sm;
-  const Expr tokens = p.grouped ? Expr(p.tokens) : 1;
+  const Expr tokens = p.grouped ? Expr(p.tokens) / p.picks(c) : 1;
   const Expr whole_waves = ceil_div(ceil_div(rows, most_rows) * tokens, wave) * wave;
   return min(whole_waves / tokens, ceil_div(rows, std::min(kFewestRows, most_rows)));
 }

@@ -28,11 +28,11 @@ std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_
 /// Bytes of `columns` elements of a row.
 int row_bytes(const Matrix& matrix, int64_t columns);
 
-/// In a grouped product each token has blocks of its own.
+/// In a grouped product each token has blocks of its own. Those whose results are summed share theirs.
 struct BlockShare {
   BlockShare(Frame& k, const Products& p, const Expr& blocks_of_a_token);
 
-  Value token;
+  Value token;          ///< The first.
   Value number, count;  ///< Among the blocks of that token.
 };
 
@@ -45,7 +45,7 @@ struct RowRun {
 RowRun own_rows(Frame& k, const BlockShare& share, const Matrix& matrix, int granule = 1);
 /// So many blocks that they fill the SMs evenly and none has more than `most_rows` rows of a matrix. In a grouped
 /// product they are those of one token.
-Expr streaming_blocks(const Products& p, int most_rows, int blocks_per_sm);
+Expr streaming_blocks(const Case& c, const Products& p, int most_rows, int blocks_per_sm);
 
 /// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);

@@ -1,14 +1,15 @@
 // The ids of a row's k largest elements, in their order.
-//
-// Each thread owns every column that equals its number modulo the block's size, and holds the best of them that is not
-// yet taken. In each of k rounds the block takes the best of those, and the owner's warp finds that thread's next.
-#include "compiler/kernel/frame.h"
-#include "compiler/kernel/reduction.h"
+#include <bit>
+
+#include "compiler/kernel/row.h"
+#include "compiler/plan/routing.h"
 #include "compiler/schedules/scan/scan.h"
 
 namespace kgen {
 namespace {
 
+/// Each thread owns every column that equals its number modulo the block's size, and holds the best of them that is
+/// not yet taken. In each of k rounds the block takes the best of those, and the owner's warp finds that thread's next.
 class TopK {
  public:
   TopK(const Case& c, const Group& group)
@@ -65,10 +66,109 @@ class TopK {
   Reducer order_;
 };
 
+/// A thread owns one column, and counts the elements that beat it. It does so within its warp, and the best k of each
+/// warp then do so among themselves. No step waits for the one before, as those of a reduction do.
+class ShortTopK {
+ public:
+  ShortTopK(const Case& c, const Step& step)
+      : step_(step),
+        op_(c.kernel()[step[0].anchors[0]]),
+        source_(c.kernel()[op_.operands[0]]),
+        taken_(static_cast<int>(op_.shape.back().number)),
+        k_(c, "topk", static_cast<int>(round_up(c.bound(source_.shape.back()), kWarpSize))),
+        order_(reduction_lowerings().at("argmax")(register_type(source_.type), Type::kI32)) {}
+
+  void build() {
+    const Dim rows = rows_of(source_.shape);
+    k_.release_next();
+    k_.prefetch_constants(step_);
+    k_.await_previous();
+    k_.launch(k_.for_each_block(rows, k_.facts().bound(rows), [&](const Value& row) {
+      const int chosen = choose(row);
+      k_.when(k_.warp() == 0, [&] { finish(row, chosen); });
+    }));
+  }
+
+ private:
+  /// How many of the `count` keys at `keys` beat the one at `place`. Of equal keys the first wins.
+  Value rank_of(const Value& key, const Value& place, const Value& keys, int count) {
+    const Type wide = is_signed(key.type()) ? Type::kI64 : Type::kU64;
+    const auto joined = [&](const Value& high, const Value& low) {
+      return high.to(wide) << 32 | (count - low).to(wide);
+    };
+    const Value own = joined(key, place);
+    Values counts(4, Value::u32(0));
+    for (int first = 0; first < count; first += 4) {
+      const Values others = k_.load(Space::kShared, key.type(), keys + first * 4, 4);
+      for (int i = 0; i < std::min(4, count - first); i++)
+        counts[i] = counts[i] + (joined(others[i], Value::u32(first + i)) > own).to(Type::kU32);
+    }
+    return (counts[0] + counts[1]) + (counts[2] + counts[3]);
+  }
+
+  /// Returns where the ids lie in shared memory.
+  int choose(const Value& row) {
+    const int finalists = k_.threads() / kWarpSize * taken_;
+    const int keys = k_.shared(int64_t{k_.threads()} * 4);
+    const int final_keys = k_.shared(round_up(finalists, 4) * 4);
+    const int final_ids = k_.shared(int64_t{finalists} * 4);
+    const Value columns = k_.dim(source_.shape.back());
+    // A thread past the end has the lowest key, and loses to any real one that is as low.
+    const Value element = k_.read(op_.operands[0], {row, min(k_.thread(), columns - 1)});
+    const Value key = select(k_.thread() < columns, order_.lift(element, k_.thread())[0], order_.identity[0]);
+    k_.store(Space::kShared, k_.thread() * 4 + keys, {key});
+    k_.run("barrier.warp");
+    const Value rank = rank_of(key, k_.lane(), k_.warp() * (kWarpSize * 4) + keys, kWarpSize);
+    k_.when(rank < taken_, [&] {
+      const Value offset = (k_.warp() * taken_ + rank) * 4;
+      k_.store(Space::kShared, offset + final_keys, {key});
+      k_.store(Space::kShared, offset + final_ids, {k_.thread()});
+    });
+    k_.run("barrier");
+    if (finalists == taken_) return final_ids;
+
+    const int chosen = k_.shared(int64_t{taken_} * 4);
+    k_.when(k_.thread() < finalists, [&] {
+      const Value own = k_.load(Space::kShared, key.type(), k_.thread() * 4 + final_keys);
+      const Value id = k_.load(Space::kShared, Type::kU32, k_.thread() * 4 + final_ids);
+      const Value place = rank_of(own, k_.thread(), Value::u32(final_keys), finalists);
+      k_.when(place < taken_, [&] { k_.store(Space::kShared, place * 4 + chosen, {id}); });
+    });
+    k_.run("barrier");
+    return chosen;
+  }
+
+  /// One warp writes the ids, and runs the reductions over what they choose. A lane has one place in each.
+  void finish(const Value& row, int chosen) {
+    const auto team = static_cast<int>(std::bit_ceil<unsigned>(taken_));
+    const Value id = k_.load(Space::kShared, Type::kI32, min(k_.lane() % team, taken_ - 1) * 4 + chosen);
+    k_.when(k_.lane() < taken_, [&] { k_.finish(step_[0], {row, k_.lane()}, {{id}}); });
+    for (const Group& group : std::span(step_).subspan(1)) {
+      Row own(k_, {.width = 1, .team = team, .vectors = 1}, row, Value::u32(0), Value::u32(taken_));
+      const auto write = [&](const Index& at) {
+        k_.finish(group.root, k_.reshaped(op_.shape, k_.node(group.root).shape, at), 1);
+      };
+      k_.with_value(step_[0].root, id, [&] {
+        own.with_statistics(group.anchors, group.root,
+                            [&] { k_.when(k_.lane() < team, [&] { own.for_each(write); }); });
+      });
+    }
+  }
+
+  const Step& step_;
+  const Node& op_;
+  const Node& source_;
+  int taken_;
+  Frame k_;
+  Reducer order_;
+};
+
 }  // namespace
 
 Offer largest_ids(const Case& c, const Step& step) {
   if (!c.kernel()[step[0].anchors[0]].is(kTopk)) return Offer::decline("it is for topk");
+  if (is_short_topk(c.kernel(), c.kernel()[step[0].anchors[0]]))
+    return Offer::take([step](const Case& calls) { ShortTopK(calls, step).build(); });
   return Offer::take([group = step[0]](const Case& calls) { TopK(calls, group).build(); });
 }
 
