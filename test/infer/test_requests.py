@@ -82,10 +82,9 @@ def test_the_files_sampling_is_the_default_unless_a_flag_is_given(tiny, tmp_path
 
 
 def test_a_sliding_window_that_holds_the_context_changes_nothing(tiny, tmp_path):
-    model = Tiny(tmp_path / "m.gguf", keys={"attention.sliding_window": 64}).write()
+    model = Tiny(tmp_path / "m.gguf", keys={"attention.sliding_window": 64}).write().compile()
     flags = ["--temp", 0, "-n", 4, "--seed", 1]
-    assert reply(model, tiny, *flags, "-c", 64) == reply(tiny, tiny, *flags)
-    assert "Use -c 64" in infer("generate", model.path, "--kernels", tiny.kernels, "-p", "a", "-c", 65, status=1).err
+    assert reply(model, model, *flags, "-c", 64) == reply(tiny, tiny, *flags)
 
 
 # ggml-org/llama.cpp#11200
@@ -94,7 +93,7 @@ def test_llama_cpps_flags_work_or_are_named(tiny):
     usual = infer(*command).out
     assert infer(*command, "-ngl", 99).out == infer(*command, "-ctk", "f16", "-ctv", "f16").out == usual
     assert "-ctv" in infer(*command, "-ctk", "f16", "-ctv", "q8_0", status=2).err
-    for flag in ("-fa", "-ts", "-nkvo"):
+    for flag in ("-fa", "-sm", "-nkvo"):
         assert f"no flag {flag}." in infer(*command, flag, status=2).err
     assert "kgen-infer generate --help" in infer(*command, "--mirostat", status=2).err
     assert "kgen-infer chat --help" in run("kgen", "run", tiny.path, "--mirostat", status=2).err

@@ -1,0 +1,111 @@
+"""Each architecture's tiny models against llama.cpp's recorded logits, and against themselves run in other ways."""
+
+import functools
+import json
+import os
+
+import numpy as np
+import pytest
+import recordings
+from models import tokens_of
+from programs import ids, infer, json_lines, run
+from recordings import COLUMNS, CONTEXT, KINDS, NAMES, PROMPT
+
+BOUNDS = {"f16": 5e-4, "mix": 1e-2}
+# The models left out are variants of these, so the recordings alone check them.
+VARIANTS = ("-long", "-short", "-nextn", "-fused", "-yarn", "-lite")
+DISTINCT = [name for name in NAMES if not name.endswith(VARIANTS)]
+# The search for races doubles the simulator's time, and test/gpu has searched these schedules.
+DEVICE = os.environ.get("KGEN_TEST_DEVICE", "sim:checks=off")
+
+
+class Compiled:
+    def __init__(self, name, kind, folder):
+        self.path = recordings.write_model(name, kind, folder)
+        self.bound = BOUNDS[kind]
+        run("kgen", "model", self.path, "--target", "native", "--no-cubin")
+
+    def generate(self, *flags, device=DEVICE, stdin=""):
+        return infer("generate", self.path, "-c", CONTEXT, "--device", device, *flags, stdin=stdin)
+
+    def logits(self, tokens, *flags, device=DEVICE):
+        out = self.path.with_suffix(".npy")
+        self.generate("--prompt-ids", ids(tokens), "-n", 0, "--logits-out", out, *flags, device=device)
+        return np.load(out)
+
+    @functools.cached_property
+    def prefill(self):
+        return self.logits(PROMPT)
+
+    def replies(self, requests, *flags):
+        # A random model with tied embeddings repeats its last token whatever came before, unless that is penalised.
+        greedy = ["--temp", 0, "--repeat-penalty", 100, "--ignore-eos"]
+        lines = "".join(json.dumps(request) + "\n" for request in requests)
+        result = self.generate("--jsonl", "-", *greedy, *flags, stdin=lines)
+        return [reply["tokens"] for reply in json_lines(result.out)]
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory, environment):
+    """Gives the model of a name and kind. Compiling is most of these tests' time, so each is compiled once."""
+    folder = tmp_path_factory.mktemp("architectures")
+    return functools.cache(lambda name, kind: Compiled(name, kind, folder))
+
+
+def median_error(got, wanted):
+    """The median over tokens, because rounding can tip a router's choice, which moves that token's logits far."""
+    assert got.shape == wanted.shape
+    return np.median(((got - wanted) ** 2).sum(1) / (wanted**2).sum(1))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", NAMES)
+def test_logits_match_llama_cpp(compiled, name, kind):
+    model = compiled(name, kind)
+    assert median_error(model.prefill[COLUMNS], recordings.load(model.path)) <= model.bound
+
+
+@pytest.mark.parametrize("name", ["tiny-gemma3", "tiny-qwen35", "tiny-deepseek2"])
+def test_prefill_agrees_with_odd_chunks(compiled, name):
+    model = compiled(name, "f16")
+    # Only the later chunks are compared, as they depend on what the first one left behind.
+    assert median_error(model.logits(PROMPT, "-ub", 11)[11:], model.prefill[11:]) <= model.bound
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", DISTINCT)
+def test_prefill_agrees_with_token_by_token(compiled, name, kind):
+    model = compiled(name, kind)
+    # The tokens compared are those that no longer see the first one through a window of 8.
+    assert median_error(model.logits(PROMPT[:11], "-ub", 1)[8:], model.prefill[8:11]) <= model.bound
+
+
+# In the mix, 8-bit activations round differently in a batch, often by enough to change a random model's next token.
+@pytest.mark.parametrize("name", DISTINCT)
+def test_a_batch_gives_the_tokens_of_its_sequences_alone(compiled, name):
+    """There are more requests than places, so the last inherits the pages and states of another."""
+    model = compiled(name, "f16")
+    lengths = [(9, 2), (1, 3), (2, 2)]
+    requests = [{"prompt_ids": tokens_of(prompt, seed), "n": n} for seed, (prompt, n) in enumerate(lengths)]
+    alone = model.replies(requests, "-np", 1)
+    assert [len(set(tokens)) for tokens in alone] == [request["n"] for request in requests]
+    assert model.replies(requests, "-np", 2) == alone
+
+
+@pytest.mark.skipif("KGEN_TEST_DEVICE" in os.environ, reason="it plays two cards")
+@pytest.mark.parametrize("name", DISTINCT)
+def test_two_cards_give_the_logits_of_one(compiled, name):
+    model = compiled(name, "mix")
+    # Two passes, so that each card reads back the states that it wrote.
+    one = model.logits(PROMPT[:3], "-ub", 2)
+    two = model.logits(PROMPT[:3], "-ub", 2, "-ts", "1,1", device=f"{DEVICE},id=0,{DEVICE},id=1")
+    assert np.array_equal(two, one)
+
+
+def test_a_recurrent_model_replies_alike_after_any_earlier_prompt(compiled):
+    """A state cannot go back to where a prompt leaves the last one, so that prompt must be read from its start."""
+    model = compiled("tiny-qwen35", "f16")
+    first = {"prompt_ids": PROMPT[:4], "n": 2}
+    [reply] = model.replies([first])
+    later = [{"prompt_ids": prompt, "n": 2} for prompt in (PROMPT[:4] + reply + [9], PROMPT[:3] + [11])]
+    assert model.replies([first, *later], "-np", 1)[1:] == [model.replies([request])[0] for request in later]
