@@ -15,7 +15,7 @@ struct Lifetime {
 
 /// Places the largest first, each at the lowest offset that is free for all its life. Gives the bytes that all take.
 int64_t place_buffers(std::vector<Lifetime> lifetimes, int64_t start, std::map<size_t, int64_t>& offsets) {
-  std::ranges::stable_sort(lifetimes, std::greater(), &Lifetime::bytes);
+  std::ranges::sort(lifetimes, {}, [](const Lifetime& life) { return std::pair(-life.bytes, life.binding); });
   std::vector<std::vector<std::pair<int64_t, int64_t>>> taken;  // For each stage, the ranges that are in use.
   int64_t end = start;
   for (const Lifetime& life : lifetimes) {
