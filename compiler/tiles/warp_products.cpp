@@ -5,7 +5,15 @@
 namespace kgen {
 namespace {
 
-void add_by_mma(Frame& k, DType type, const Fragments& a, const SharedTile& b, Along along, RegisterTile& sums) {
+/// The units of each row of a tile from `first_unit` on.
+struct TilePart {
+  SharedTile tile;
+  Value first_unit;
+
+  Value at(const Value& row, const Value& unit) const { return tile.at(row, first_unit + unit); }
+};
+
+void add_by_mma(Frame& k, DType type, const Fragments& a, const TilePart& b, Along along, RegisterTile& sums) {
   const Value lane = k.lane();
   for (int slice = 0; slice < a.slices(); slice++) {
     for (int column = 0; column < sums.columns(); column += 16) {
@@ -25,12 +33,12 @@ std::array<Value, 2> unpacked(Builder& k, DType type, const Value& word) {
 }
 
 /// What the lane's quarter holds of a unit.
-std::array<Value, 2> own_pair(Builder& k, DType type, const SharedTile& b, const Value& row, int unit) {
+std::array<Value, 2> own_pair(Builder& k, DType type, const TilePart& b, const Value& row, int unit) {
   return unpacked(k, type, k.load(Space::kShared, Type::kU32, b.at(row, unit) + quarter(k) * 4));
 }
 
 /// Each lane multiplies its own quarter of K with two rows of `b` at a time, and the quad adds those up.
-void add_along_depth(Frame& k, DType type, const Fragments& a, const SharedTile& b, RegisterTile& sums) {
+void add_along_depth(Frame& k, DType type, const Fragments& a, const TilePart& b, RegisterTile& sums) {
   k.sure_loop(0, sums.columns(), 2, [&](const Value& column) {
     std::array<RowVector, 2> dots;
     for (int i = 0; i < 2; i++) {
@@ -52,7 +60,7 @@ void add_along_depth(Frame& k, DType type, const Fragments& a, const SharedTile&
 }
 
 /// The quad shares two elements of `a` at a time, and each lane multiplies them with its own columns of `b`.
-void add_along_columns(Frame& k, DType type, const Fragments& a, const SharedTile& b, RegisterTile& sums) {
+void add_along_columns(Frame& k, DType type, const Fragments& a, const TilePart& b, RegisterTile& sums) {
   k.sure_loop(0, 16 * a.slices(), 2, [&](const Value& depth) {
     std::array<std::array<Value, 2>, 2> left;
     for (int half = 0; half < 2; half++) {
@@ -103,13 +111,15 @@ Values multiply_add(Frame& k, DType type, const Values& a, const Values& b, Valu
 
 bool has_mma_for(const Case& c, DType type) { return c.has(type == DType::kF16 ? Feature::kMma : Feature::kWideMma); }
 
-void add_product(Frame& k, DType type, const Fragments& a, const SharedTile& b, Along along, RegisterTile& sums) {
+void add_product(Frame& k, DType type, const Fragments& a, const SharedTile& b, Along along, RegisterTile& sums,
+                 const Value& first_unit) {
+  const TilePart right{.tile = b, .first_unit = first_unit};
   if (has_mma_for(k.facts(), type)) {
-    add_by_mma(k, type, a, b, along, sums);
+    add_by_mma(k, type, a, right, along, sums);
   } else if (along == Along::kDepth) {
-    add_along_depth(k, type, a, b, sums);
+    add_along_depth(k, type, a, right, sums);
   } else {
-    add_along_columns(k, type, a, b, sums);
+    add_along_columns(k, type, a, right, sums);
   }
 }
 

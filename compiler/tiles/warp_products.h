@@ -19,7 +19,8 @@ Values multiply_add(Frame& k, DType type, const Values& a, const Values& b, Valu
 /// Whether the target's mma takes this 16-bit type.
 bool has_mma_for(const Case& c, DType type);
 
-/// sums += a × b, in a 16-bit type. `sums` has a multiple of 16 columns.
-void add_product(Frame& k, DType type, const Fragments& a, const SharedTile& b, Along along, RegisterTile& sums);
+/// sums += a × b, in a 16-bit type. `sums` has a multiple of 16 columns. The rows of `b` count from `first_unit` on.
+void add_product(Frame& k, DType type, const Fragments& a, const SharedTile& b, Along along, RegisterTile& sums,
+                 const Value& first_unit = Value::u32(0));
 
 }  // namespace kgen

@@ -11,6 +11,12 @@ using enum AttentionOperand::Index;
 
 int fixed_size(const Dim& dim) { return dim.is_fixed() && dim.number <= INT32_MAX ? static_cast<int>(dim.number) : 0; }
 
+bool starts_with(const OpKernel& kernel, NodeId whole, NodeId part) {
+  const Node& view = kernel[part];
+  return part == whole || (view.is(ops::kSlice) && view.operands[0] == whole && view.type == kernel[whole].type &&
+                           view.setting("axis") + 1 == std::ssize(view.shape) && view.dim("from") == Dim(0));
+}
+
 std::optional<Offer> decline_tiles(const Case& c, const AttentionShape& a) {
   constexpr int kLargestHead = 576;
   if (a.op.type != DType::kF32) return Offer::decline("it sums in f32");
@@ -47,6 +53,19 @@ AttentionShape::AttentionShape(const Case& c, Group fused) : group(std::move(fus
   queries = product(std::span(op.shape).first(op.shape.size() - 2));
   page = keys.shape[1];
   capacity = has(kPages) ? c.kernel()[operand(kPages)].shape[1] * page : page;
+  if (has(kWindow) && c.kernel()[operand(kWindow)].is(ops::kNumber)) {
+    const int64_t window = std::min(c.kernel()[operand(kWindow)].integer, kMostAttentionRows);
+    window_keys = op.flag("causal") ? window : 2 * window;
+  }
+  values_in_keys = starts_with(c.kernel(), operand(kK), operand(kV));
+}
+
+std::vector<AttentionOperand::Index> AttentionShape::caches() const {
+  return values_in_keys ? std::vector{kK} : std::vector{kK, kV};
+}
+
+int AttentionShape::step_bytes(int keys) const {
+  return layout(kK, keys).bytes() + (values_in_keys ? 0 : layout(kV, keys).bytes());
 }
 
 Expr AttentionShape::items(int rows) const {
@@ -65,8 +84,10 @@ std::vector<Task> attention_tasks(const Case& c, const Step& step) {
   const auto [fits, rest] =
       c.by_size({rows_of(a.op.shape), rows_of(c.kernel()[a.operand(kK)].shape), a.capacity, a.batch * a.groups},
                 kMostAttentionRows);
-  const Expr few = a.has(kStarts) ? at_most(Expr(a.queries) * a.share(), Expr(a.batch) * kFewRows)
-                                  : at_most(Expr(a.op.shape[1]) * a.share(), kFewRows);
+  // One query is few, however many heads share its keys.
+  const Expr few_rows = max(a.share(), kFewRows);
+  const Expr few = a.has(kStarts) ? at_most(Expr(a.queries) * a.share(), Expr(a.batch) * few_rows)
+                                  : at_most(Expr(a.op.shape[1]) * a.share(), few_rows);
   return {{.work = Work::kOddAttention, .calls = rest},
           {.work = Work::kFewQueries, .calls = fits.where(few), .large = large},
           {.work = Work::kManyQueries, .calls = fits.where(negation(few)), .large = large}};

@@ -22,9 +22,15 @@ struct AttentionShape {
   TileLayout layout(AttentionOperand::Index cache, int keys) const {
     return {.rows = keys, .row_bytes = size_of(cache) * 2};
   }
+  /// Those that are brought to shared memory.
+  std::vector<AttentionOperand::Index> caches() const;
+  /// Of the keys and values of a step.
+  int step_bytes(int keys) const;
   int largest_size() const { return std::max(size, value_size); }
   /// Whether each of four warps can take whole fragments of a head.
   bool divides_among_warps() const { return size % 64 == 0 && value_size % 64 == 0; }
+  /// The most keys that a query sees, as far as the host knows.
+  Expr reach() const { return window_keys == kUnbounded ? Expr(capacity) : min(capacity, window_keys); }
   Expr share() const { return Expr(heads) / groups; }
   /// Tiles of `rows` rows, for all sequences and groups. With packed queries some turn out empty.
   Expr items(int rows) const;
@@ -37,6 +43,9 @@ struct AttentionShape {
   Dim heads, groups, batch;
   Dim queries;  ///< Of all sequences.
   Dim page, capacity;
+  int64_t window_keys = kUnbounded;  ///< The most that a query sees through a window of a fixed size.
+  /// The values are the first columns of the keys, as in latent attention, so that one tile holds both.
+  bool values_in_keys;
 };
 
 constexpr int64_t kMostAttentionRows = 1 << 30;
@@ -73,17 +82,19 @@ class QueryTile {
   };
   static constexpr int64_t kNoRow = 0xffffffff;
   /// Finds `count` keys from `first`, one in each lane. Those outside `begin` and `limit` have no row.
-  Run locate(const Value& first, int count, const Value& limit) const;
-  /// Some columns of a head, as rows of a tile.
+  Run locate(const Value& first, int count, const Value& limit) const {
+    return locate(first, count, limit, page_of(first, count));
+  }
+  /// Its two halves, for a schedule that reads the page table a step ahead.
+  Value page_of(const Value& first, int count) const;
+  Run locate(const Value& first, int count, const Value& limit, const Value& page) const;
   struct Destination {
     SharedTile tile;
     Value first_row;
-    int columns;
-    Value first_column = Value::u32(0);
   };
   /// A warp brings a run of a cache, with zeros for keys that have no row. If `copies(operand)` it only starts cp.async
-  /// copies.
-  void fetch(AttentionOperand::Index cache, const Run& run, const Destination& to, bool unrolled) const;
+  /// copies. A warp with registers to spare is `roomy`, and has more loads on their way at once.
+  void fetch(AttentionOperand::Index cache, const Run& run, const Destination& to, bool roomy) const;
   static bool copies(Frame& k, const AttentionShape& a, NodeId operand);
 
   Value sequence, group;
@@ -92,6 +103,8 @@ class QueryTile {
   Value begin, end;  ///< Of the keys that any row sees.
 
  private:
+  void copy_panels(NodeId operand, const Run& run, const Destination& to) const;
+
   Frame& k_;
   const AttentionShape& a_;
   Value first_query_, query_count_, first_row_, window_;

@@ -6,24 +6,38 @@ namespace kgen {
 
 using enum AttentionOperand::Index;
 
-KeyFeed::KeyFeed(Frame& k, const AttentionShape& a, int keys, int consumer_warps)
+KeyFeed::KeyFeed(Frame& k, const AttentionShape& a, const Plan& plan)
     : k_(k),
       a_(a),
-      keys_(keys),
-      run_(keys / kGroupWarps),
-      box_(a.has(kPages) ? k.facts().vector(a.page, power_of_two_in(run_, kWarpSize)) : run_) {
+      keys_(plan.keys),
+      run_(plan.keys / kGroupWarps),
+      box_(a.has(kPages) ? k.facts().vector(a.page, power_of_two_in(run_, kWarpSize)) : run_),
+      caches_(plan.one_ring ? std::vector{kK} : std::vector{kK, kV}) {
   // The second ring starts on 1 KiB, like the first.
   constexpr int kBetweenRings = 2048;
-  const int room =
-      Ring::most_stages(k, k.facts().shared_limit() - kBetweenRings, layout(kK).bytes() + layout(kV).bytes());
-  stages_ = std::min(k.facts().choose("attention.stages", 2), room);
-  for (const auto cache : {kK, kV})
+  const int limit = k.facts().shared_limit();
+  const int room = plan.one_ring ? Ring::most_stages(k, limit, layout(kK).bytes())
+                                 : Ring::most_stages(k, limit - kBetweenRings, layout(kK).bytes() + layout(kV).bytes());
+  stages_ = std::min(k.facts().choose("attention.stages", a.largest_size() <= 64 ? 4 : 2), room);
+  for (const auto cache : caches_)
     rings_.emplace_back(k, Ring::Plan{.stages = stages_,
                                       .stage_bytes = layout(cache).bytes(),
                                       .copiers = kGroupWarps,
-                                      .consumer_warps = consumer_warps});
+                                      .consumer_warps = cache == caches_.back() ? plan.value_warps : plan.key_warps});
   presence_ = k.shared(int64_t{stages_} * kUnit);
-  sources_ = {source_of(kK), source_of(kV)};
+  for (const auto cache : caches_) sources_[cache - kK] = source_of(cache);
+}
+
+/// Blocks take items in turn, forwards and then backwards, which evens out their falling costs.
+void KeyFeed::for_each_tile(int rows, const std::function<void(const QueryTile&)>& body) {
+  const Value items = k_.narrow(a_.items(rows));
+  k_.sure_loop(0, ceil_div(items, k_.blocks()), 1, [&](const Value& round) {
+    const Value item = round * k_.blocks() + select(round % 2 == 0, k_.block(), k_.blocks() - 1 - k_.block());
+    k_.when(item < items, [&] {
+      const QueryTile tile(k_, a_, rows, item);
+      k_.when(tile.live_rows != 0, [&] { body(tile); });
+    });
+  });
 }
 
 std::optional<TileSource> KeyFeed::source_of(AttentionOperand::Index cache) {
@@ -70,7 +84,7 @@ void KeyFeed::fill(AttentionOperand::Index cache, const QueryTile& tile, const Q
     ring(cache).load_by_lanes(stage, copies, run_ / box_, (k_.lane() % box_ == 0) & (k_.lane() < run_));
   };
   const auto by_units = [&] {
-    tile.fetch(cache, run, {.tile = whole, .first_row = warp * run_, .columns = a_.size_of(cache)}, false);
+    tile.fetch(cache, run, {.tile = whole, .first_row = warp * run_}, false);
     ring(cache).publish(stage);
   };
   // Past the end of the tensor a tile copy gives zeros. Anywhere else a key with no row may be garbage.
@@ -83,7 +97,7 @@ void KeyFeed::produce(const QueryTile& tile, const Value& warp) {
   k_.sure_loop(first_key(tile), tile.end, keys_, [&](const Value& first) {
     const QueryTile::Run run = tile.locate(first + warp * run_, run_, tile.length);
     const Value present = k_.op("vote.ballot", {run.row != QueryTile::kNoRow});
-    for (const auto cache : {kK, kV}) fill(cache, tile, run, present, warp);
+    for (const auto cache : caches_) fill(cache, tile, run, present, warp);
   });
 }
 

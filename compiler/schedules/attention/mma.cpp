@@ -74,44 +74,61 @@ HeadPart MmaAttention::head_part() const {
   return {.count = t_.head_parts(), .number = t_.head_parts() == 1 ? Value::u32(0) : k_.warp()};
 }
 
-QueryTile::Run MmaAttention::own_run(const QueryTile& tile, const Value& first) const {
-  return tile.locate(t_.division == AttentionTiles::kColumns ? first : first + k_.warp() * t_.run, t_.run, tile.end);
+/// A bias and a mask are read in aligned runs. Otherwise the steps start where the window does, which may save one.
+MmaAttention::Steps MmaAttention::find_steps(const QueryTile& tile, const Value& part, const Value& parts) {
+  const bool aligned = a_.has(kBias) || a_.has(kMask);
+  Steps steps{.first_key = (aligned ? tile.begin / t_.keys() * t_.keys() : tile.begin) + part * t_.keys(),
+              .stride = parts * t_.keys()};
+  for (int stage = 0; stage < t_.stages; stage++)
+    steps.pages.push_back(keys_from(tile, steps.first_key + steps.stride * stage).page);
+  // A pin keeps these loads ahead of the wait for the last launch.
+  if (a_.has(kPages) && !is_wide(steps.pages[0].type()))
+    for (Value& page : steps.pages) page = k_.op("pin", {page});
+  return steps;
+}
+
+Value MmaAttention::own_first(const Value& first) const {
+  return t_.division == AttentionTiles::kColumns ? first : first + k_.warp() * t_.run;
+}
+
+MmaAttention::Keys MmaAttention::keys_from(const QueryTile& tile, const Value& first) const {
+  return {.first = first, .page = tile.page_of(own_first(first), t_.run)};
+}
+
+QueryTile::Run MmaAttention::own_run(const QueryTile& tile, const Keys& keys) const {
+  return tile.locate(own_first(keys.first), t_.run, tile.end, keys.page);
 }
 
 SharedTile MmaAttention::tile_of(AttentionOperand::Index cache, const Value& stage) const {
-  const int offset = cache == kK ? 0 : t_.layout(a_, kK).bytes();
-  return {.address = stage * t_.stage_bytes(a_) + (base_ + offset), .layout = t_.layout(a_, cache)};
+  const int offset = cache == kK || a_.values_in_keys ? 0 : a_.layout(kK, t_.keys()).bytes();
+  return {.address = stage * t_.stage_bytes(a_) + (base_ + offset), .layout = a_.layout(cache, t_.keys())};
 }
 
-void MmaAttention::prefetch(const QueryTile& tile, const Value& part, const Value& parts) {
-  for (int i = 0; i + 1 < t_.stages; i++) {
-    const QueryTile::Run run = own_run(tile, first_key(tile, part + parts * i));
-    const Value lanes = k_.thread() % (kWarpSize * t_.head_parts());
-    for (const auto which : {kK, kV}) {
-      const NodeId cache = a_.operand(which);
-      if (!k_.facts().dense_storage(cache)) continue;
-      k_.when(run.row != QueryTile::kNoRow, [&] {
-        const Value row = k_.address(cache, {run.row, Value::u32(0)}, 1).value;
-        k_.loop(lanes / t_.run * kPanel, bytes_of(k_.node(cache).type, a_.size_of(which)),
-                kWarpSize * t_.head_parts() / t_.run * kPanel,
-                [&](const Value& byte) { k_.run("prefetch", {row + byte}); });
-      });
-    }
+void MmaAttention::prefetch(const QueryTile& tile, const Steps& steps) {
+  const QueryTile::Run run = own_run(tile, {.first = steps.first_key, .page = steps.pages[0]});
+  // The threads that have looked up the same key take its cache lines in turn.
+  const int threads = kWarpSize * t_.head_parts();
+  for (const auto which : a_.caches()) {
+    const NodeId cache = a_.operand(which);
+    if (!k_.facts().dense_storage(cache)) continue;
+    k_.when(run.row != QueryTile::kNoRow, [&] {
+      const Value row = k_.address(cache, {run.row, Value::u32(0)}, 1).value;
+      k_.loop(k_.thread() % threads / t_.run * kPanel, bytes_of(k_.node(cache).type, a_.size_of(which)),
+              threads / t_.run * kPanel, [&](const Value& byte) { k_.run("prefetch", {row + byte}); });
+    });
   }
 }
 
-void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value& stage) {
-  const QueryTile::Run run = own_run(tile, first);
-  k_.when(first < tile.end, [&] {
-    for (const auto cache : {kK, kV}) {
-      const int columns = a_.size_of(cache) / t_.head_parts();
-      tile.fetch(cache, run,
-                 {.tile = tile_of(cache, stage),
-                  .first_row = k_.warp() * t_.run,
-                  .columns = columns,
-                  .first_column = head_part().number * columns},
-                 true);
-    }
+void MmaAttention::fetch(const QueryTile& tile, const Keys& keys, const Value& stage) {
+  const QueryTile::Run run = own_run(tile, keys);
+  k_.when(keys.first < tile.end, [&] {
+    QueryTile::Run brought = run;
+    brought.count = t_.keys() / t_.warps;
+    const Value first_row = k_.warp() * brought.count;
+    if (t_.division == AttentionTiles::kColumns)
+      brought.row = k_.shuffle("from", run.row, first_row + k_.lane() % brought.count);
+    for (const auto cache : a_.caches())
+      tile.fetch(cache, brought, {.tile = tile_of(cache, stage), .first_row = first_row}, true);
     if (!a_.has(kPages)) return;
     const Value present = k_.op("vote.ballot", {run.row != QueryTile::kNoRow});
     k_.when(k_.lane() == 0,
@@ -121,14 +138,14 @@ void MmaAttention::fetch(const QueryTile& tile, const Value& first, const Value&
 }
 
 /// Starts to fill the stage that the last step has left, and waits until this step's is full.
-void MmaAttention::refill(const QueryTile& tile, const Value& first, const Value& stride, const Value& stage) {
-  const bool shared = t_.division == AttentionTiles::kRows;
-  const auto sync = [&] { k_.run(shared ? "barrier" : "barrier.warp"); };
-  // Where warps share the keys, one barrier says both that the last stage is free and that this one is full.
-  const bool one_barrier = shared && t_.stages > 1;
+void MmaAttention::refill(const QueryTile& tile, const Keys& keys, const Value& stage) {
+  const auto sync = [&] { k_.run(t_.division == AttentionTiles::kKeys ? "barrier.warp" : "barrier"); };
+  // One barrier can say both that the last stage is free and that this one is full. That leaves one stage fewer on its
+  // way, which only many rows can afford.
+  const bool one_barrier = t_.division == AttentionTiles::kRows && t_.stages > 1;
   if (one_barrier) stager_.await_all_but(t_.stages - 2);
   sync();
-  fetch(tile, first + stride * (t_.stages - 1), select(stage == 0, t_.stages - 1, stage - 1));
+  fetch(tile, keys, select(stage == 0, t_.stages - 1, stage - 1));
   if (one_barrier) return;
   stager_.await_all_but(t_.stages - 1);
   sync();
@@ -139,7 +156,7 @@ void MmaAttention::add_other_columns(RegisterTile& scores) {
   const auto place = [&](const Value& warp, int first) {
     return warp * warp_bytes + k_.lane() * kUnit + (first / 8 * kWarpSize * kUnit + exchange_);
   };
-  k_.run("barrier");
+  // The barriers of `refill` lie between the last step's loads and these stores.
   for (int first = 0; first < scores.columns(); first += 8)
     k_.store(Space::kShared, place(k_.warp(), first), scores.read(first));
   k_.run("barrier");
@@ -155,35 +172,45 @@ void MmaAttention::add_other_columns(RegisterTile& scores) {
 }
 
 void MmaAttention::step(Softmax& softmax, const Value& first, const Value& stage, RegisterTile& sums) {
-  const bool shared = t_.division == AttentionTiles::kRows;
-  const Value first_run = shared ? Value::u32(0) : k_.warp();
-  const int runs = shared ? t_.warps : 1;
+  const Value first_run = t_.division == AttentionTiles::kKeys ? k_.warp() : Value::u32(0);
+  const int runs = t_.division == AttentionTiles::kRows ? t_.warps : 1;
+  const auto multiply = [&](const Fragments& left, AttentionOperand::Index cache, Along along, RegisterTile& into) {
+    const Value first_unit = head_part().number * (a_.size_of(cache) / t_.head_parts() / 8);
+    add_product(k_, a_.type, left, tile_of(cache, stage).rows_from(first_run * t_.run), along, into, first_unit);
+  };
   RegisterTile scores(k_, runs * t_.run);
-  add_product(k_, a_.type, softmax.queries(), tile_of(kK, stage).rows_from(first_run * t_.run), Along::kDepth, scores);
+  multiply(softmax.queries(), kK, Along::kDepth, scores);
   if (t_.division == AttentionTiles::kColumns) add_other_columns(scores);
 
   Softmax::Presence presence{.run = t_.run};
   for (int i = 0; a_.has(kPages) && i < runs; i++)
     presence.words.push_back(k_.load(Space::kShared, Type::kU32, (stage * t_.warps + first_run + i) * 4 + presence_));
-  const Value own_first = t_.division == AttentionTiles::kKeys ? first + first_run * t_.run : first;
-  sums.scale_rows(softmax.weigh(scores, own_first, presence));
-  add_product(k_, a_.type, Fragments::of_sums(k_, a_.type, scores), tile_of(kV, stage).rows_from(first_run * t_.run),
-              Along::kColumns, sums);
+  sums.scale_rows(softmax.weigh(scores, first + first_run * t_.run, presence));
+  multiply(Fragments::of_sums(k_, a_.type, scores), kV, Along::kColumns, sums);
 }
 
-void MmaAttention::attend(const QueryTile& tile, const Value& part, const Value& parts,
+void MmaAttention::attend(const QueryTile& tile, const Steps& steps,
                           const std::function<void(Softmax&, const RegisterTile&)>& finish) {
-  const Value start = first_key(tile, part);
-  const Value stride = parts * t_.keys();
-  if (t_.stages > 1)
-    k_.sure_loop(0, t_.stages - 1, 1, [&](const Value& stage) { fetch(tile, start + stage * stride, stage); });
+  const Value& start = steps.first_key;
+  const Value& stride = steps.stride;
+  if (t_.stages > 1) {
+    k_.sure_loop(0, t_.stages - 1, 1, [&](const Value& stage) {
+      Value page = steps.pages[0];
+      for (int i = 1; i < t_.stages - 1; i++) page = select(stage == i, steps.pages[i], page);
+      fetch(tile, {.first = start + stage * stride, .page = page}, stage);
+    });
+  }
+  const Value lead = stride * (t_.stages - 1);
+  // Each page is read a step before its keys are fetched, which hides the time of that load.
+  Var page = k_.variable(steps.pages.back());
   const Value first_row = t_.division == AttentionTiles::kRows ? k_.warp() * kWarpRows : Value::u32(0);
   Softmax softmax(k_, a_, tile, first_row, head_part());
   RegisterTile sums(k_, a_.value_size / t_.head_parts());
   Var stage = k_.variable(Value::u32(0));
   k_.loop(start, tile.end, stride, [&](const Value& first) {
     const Value current = t_.stages == 1 ? Value::u32(0) : stage.get();
-    refill(tile, first, stride, current);
+    refill(tile, {.first = first + lead, .page = page}, current);
+    page = keys_from(tile, first + lead + stride).page;
     step(softmax, first, current, sums);
     stage = select(current == t_.stages - 1, 0, current + 1);
   });
@@ -213,7 +240,7 @@ void build_with(const Case& c, const AttentionShape& a) {
   k.await_previous();
   const QueryTile tile(k, a, t.rows(), k.block());
   k.when(tile.live_rows != 0, [&] {
-    attention.attend(tile, Value::u32(0), Value::u32(1),
+    attention.attend(tile, attention.find_steps(tile, Value::u32(0), Value::u32(1)),
                      [](Softmax& softmax, const RegisterTile& sums) { softmax.finish(sums); });
   });
   k.launch(a.items(t.rows()));

@@ -8,26 +8,20 @@
 namespace kgen {
 
 struct AttentionTiles {
-  /// What the warps of a block divide among themselves. With kRows they share each step's keys. Otherwise they share
-  /// their rows, and each brings what it multiplies.
+  /// What the warps of a block divide among themselves. With kKeys each brings the keys that it multiplies. Otherwise
+  /// they share each step's keys.
   enum Division : uint8_t { kRows, kKeys, kColumns };
 
   Division division;
   int warps = 4;
-  int run;  ///< Keys that a warp brings in a step.
+  int run;  ///< Keys that a warp looks up in a step. With kColumns all warps look up the same.
   int stages = 2;
 
   int rows() const { return division == kRows ? kWarpRows * warps : kWarpRows; }
   /// Of a step.
   int keys() const { return division == kColumns ? run : run * warps; }
   int head_parts() const { return division == kColumns ? warps : 1; }
-  /// A stage has a run of rows for each warp.
-  TileLayout layout(const AttentionShape& a, AttentionOperand::Index cache) const {
-    return {.rows = run * warps, .row_bytes = a.size_of(cache) / head_parts() * 2};
-  }
-  int stage_bytes(const AttentionShape& a) const {
-    return layout(a, AttentionOperand::kK).bytes() + layout(a, AttentionOperand::kV).bytes();
-  }
+  int stage_bytes(const AttentionShape& a) const { return a.step_bytes(keys()); }
   /// All of MmaAttention's shared memory.
   int bytes(const AttentionShape& a) const;
 
@@ -48,20 +42,31 @@ class MmaAttention {
   int scratch() const { return base_; }
   HeadPart head_part() const;
 
-  /// Asks L2 for the first steps' keys and values.
-  void prefetch(const QueryTile& tile, const Value& part, const Value& parts);
-  /// Over steps `part`, `part + parts` and so on. `finish` gets the softmax and the sums, not yet divided.
-  void attend(const QueryTile& tile, const Value& part, const Value& parts,
+  /// The steps that a block takes of its tile.
+  struct Steps {
+    Value first_key;
+    Value stride;  ///< In keys.
+    Values pages;  ///< Of the lane's own key, in as many of the first steps as there are stages.
+  };
+  /// Steps `part`, `part + parts` and so on. It reads only the page table.
+  Steps find_steps(const QueryTile& tile, const Value& part, const Value& parts);
+  /// Asks L2 for the keys and values of the first step.
+  void prefetch(const QueryTile& tile, const Steps& steps);
+  /// `finish` gets the softmax and the sums, not yet divided.
+  void attend(const QueryTile& tile, const Steps& steps,
               const std::function<void(Softmax&, const RegisterTile&)>& finish);
 
  private:
-  Value first_key(const QueryTile& tile, const Value& part) const {
-    return (tile.begin / t_.keys() + part) * t_.keys();
-  }
-  QueryTile::Run own_run(const QueryTile& tile, const Value& first) const;
+  /// A step's first key, and the page of the lane's own key.
+  struct Keys {
+    Value first, page;
+  };
+  Value own_first(const Value& first) const;
+  Keys keys_from(const QueryTile& tile, const Value& first) const;
+  QueryTile::Run own_run(const QueryTile& tile, const Keys& keys) const;
   SharedTile tile_of(AttentionOperand::Index cache, const Value& stage) const;
-  void fetch(const QueryTile& tile, const Value& first, const Value& stage);
-  void refill(const QueryTile& tile, const Value& first, const Value& stride, const Value& stage);
+  void fetch(const QueryTile& tile, const Keys& keys, const Value& stage);
+  void refill(const QueryTile& tile, const Keys& keys, const Value& stage);
   void add_other_columns(RegisterTile& scores);
   void step(Softmax& softmax, const Value& first, const Value& stage, RegisterTile& sums);
 

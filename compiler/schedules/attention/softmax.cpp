@@ -182,26 +182,39 @@ Value normaliser(Frame& k, const AttentionShape& a, const Value& row, const Valu
   return select(total == 0, 0, reciprocal(k, all));
 }
 
-/// Neighbouring lanes swap half of their sums, so that each has four columns in a row and a quad fills a sector.
+RowVector Softmax::normalisers() const {
+  RowVector factors;
+  for (int half = 0; half < 2; half++)
+    factors[half] =
+        normaliser(k_, a_, tile_.tensor_row(first_row_ + fragment_row(k_, half)), exponent(half), total(half));
+  return factors;
+}
+
 void Softmax::finish(const RegisterTile& sums) {
-  const Value odd = k_.lane() % 2 == 1;
+  finish_sums(k_, a_, tile_, {first_row_, part_.number * sums.columns()}, sums, normalisers());
+}
+
+/// Neighbouring lanes swap half of their sums, so that each has four columns in a row and a quad fills a sector.
+void finish_sums(Frame& k, const AttentionShape& a, const QueryTile& tile, const Index& first, const RegisterTile& sums,
+                 const RowVector& factors) {
+  const Value odd = k.lane() % 2 == 1;
   for (int half = 0; half < 2; half++) {
-    const Value row = first_row_ + fragment_row(k_, half);
-    const Value factor = normaliser(k_, a_, tile_.tensor_row(row), exponent(half), total(half));
+    const Value row = first.row + fragment_row(k, half);
+    const Value& factor = factors[half];
     std::vector<Values> quads;
-    for (int first = 0; first < sums.columns(); first += 16) {
+    for (int column = 0; column < sums.columns(); column += 16) {
       Values& quad = quads.emplace_back(4);
       for (int i = 0; i < 2; i++) {
-        const Value low = sums[{.half = half, .column = first + i}] * factor;
-        const Value high = sums[{.half = half, .column = first + 8 + i}] * factor;
-        const Value other = k_.shuffle("xor", select(odd, low, high), 1);
+        const Value low = sums[{.half = half, .column = column + i}] * factor;
+        const Value high = sums[{.half = half, .column = column + 8 + i}] * factor;
+        const Value other = k.shuffle("xor", select(odd, low, high), 1);
         quad[i] = select(odd, other, low);
         quad[2 + i] = select(odd, high, other);
       }
     }
-    k_.when(row < tile_.live_rows, [&] {
-      const Index at{tile_.tensor_row(row), part_.number * sums.columns() + k_.lane() % 2 * 8 + quarter(k_) / 2 * 4};
-      for (size_t i = 0; i < quads.size(); i++) k_.finish(a_.group, {at.row, at.column + i * 16}, {quads[i]});
+    k.when(row < tile.live_rows, [&] {
+      const Index at{tile.tensor_row(row), first.column + k.lane() % 2 * 8 + quarter(k) / 2 * 4};
+      for (size_t i = 0; i < quads.size(); i++) k.finish(a.group, {at.row, at.column + i * 16}, {quads[i]});
     });
   }
 }

@@ -29,6 +29,8 @@ class Softmax {
   /// Of a row: the exponent, in base 2, that its weights are relative to, and their sum.
   Value exponent(int half) const;
   Value total(int half) const;
+  /// What the rows' sums are to be multiplied by at the end.
+  RowVector normalisers() const;
   /// Divides by the totals, and runs the epilogue.
   void finish(const RegisterTile& sums);
 
@@ -56,5 +58,9 @@ class Softmax {
 /// What the sums of a row of the result are multiplied by: 1 / total, with the sink of its head among the weights. It
 /// is 0 for a row that saw no key.
 Value normaliser(Frame& k, const AttentionShape& a, const Value& row, const Value& exponent, const Value& total);
+
+/// Scales a warp's sums, which start at `first` among the tile's rows and the head's columns, and runs the epilogue.
+void finish_sums(Frame& k, const AttentionShape& a, const QueryTile& tile, const Index& first, const RegisterTile& sums,
+                 const RowVector& factors);
 
 }  // namespace kgen

@@ -1,6 +1,6 @@
 // Attention over few queries, where only splitting the keys fills the card. The warps of a block merge their sums
-// through shared memory. Blocks merge theirs within a cluster where that is enough of them, and otherwise through the
-// workspace and a second launch. Every order is fixed.
+// through shared memory. A few keys need only one block. More blocks merge their sums within a cluster where that is
+// enough of them, and otherwise through the workspace and a second launch. Every order is fixed.
 #include <bit>
 #include <cmath>
 
@@ -15,7 +15,15 @@ namespace {
 using enum AttentionOperand::Index;
 
 constexpr int kRows = kWarpRows;
-constexpr int kMostParts = kWarpSize;
+constexpr int kPartsOfALane = 8;
+
+int most_parts(const Case& c) { return c.has(Feature::kDependentLaunch) ? 64 : 32; }
+
+/// The rows of a tile. Where their count is known they are shared out evenly, which makes a cluster's inbox smaller.
+int tile_rows(const AttentionShape& a) {
+  const std::optional<int64_t> rows = a.has(kStarts) ? std::nullopt : (Expr(a.op.shape[1]) * a.share()).number();
+  return rows > 0 ? static_cast<int>(ceil_div(*rows, ceil_div(*rows, kRows))) : kRows;
+}
 
 /// Some columns of a row's weighted sum over some of its keys.
 struct Share {
@@ -46,22 +54,32 @@ Share load_share(Builder& k, Space space, const Value& statistics, const Value& 
 /// In the workspace, a share of a whole row is its sums and then one sector for its exponent and total.
 int share_bytes(const AttentionShape& a) { return a.value_size * 4 + 32; }
 
-/// In a cluster, each block gets a share of four columns from every block, for its part of those.
-int inbox_bytes(const AttentionShape& a) { return kRows * a.value_size / 4 * 32; }
+/// In a cluster, each block finishes every eighth item of four columns. From every block it gets the statistics of all
+/// rows, and the sums of those items.
+constexpr int kInboxStatistics = kRows * 8;
+int inbox_pitch(const AttentionShape& a) {
+  return kInboxStatistics + static_cast<int>(ceil_div(tile_rows(a) * a.value_size / 4, kMaxCluster)) * kUnit;
+}
+int inbox_bytes(const AttentionShape& a) { return kMaxCluster * inbox_pitch(a); }
+
+/// How blocks share the keys of a tile.
+struct Split {
+  Expr parts = 1;
+  bool in_cluster = false;
+  Expr shares = 0;  ///< Otherwise their place in the workspace, if there are several parts.
+};
 
 class SplitAttention {
  public:
-  SplitAttention(const Case& c, const AttentionShape& a, const AttentionTiles& t, Expr parts,
-                 std::optional<Expr> shares)
+  SplitAttention(const Case& c, const AttentionShape& a, const AttentionTiles& t, Split split)
       : k_(c, "attention_split", t.warps * kWarpSize),
         a_(a),
         t_(t),
         attention_(k_, a, t),
-        parts_(std::move(parts)),
-        shares_(std::move(shares)),
+        split_(std::move(split)),
         quads_(a.value_size / 4),
         statistics_(k_.shared(int64_t{t.warps} * kRows * 8)) {
-    if (shares_) return;
+    if (!split_.in_cluster) return;
     k_.function().cluster = kMaxCluster;
     inbox_ = k_.shared(inbox_bytes(a));
   }
@@ -70,28 +88,60 @@ class SplitAttention {
     const bool early = std::ranges::all_of(std::array{kLengths, kPages, kStarts, kWindow},
                                            [&](auto which) { return k_.is_constant(a_.operand(which)); });
     k_.release_next();
+    // A block can be written to once it has started. This barrier has a slow fence, so it comes before the wait.
+    if (split_.in_cluster) sync_cluster(k_);
     if (!early) k_.await_previous();
-    const Value parts = k_.narrow(parts_);
+    const Value parts = k_.narrow(split_.parts);
     const Value part = k_.block() % parts;
-    const QueryTile tile(k_, a_, kRows, k_.block() / parts);
-    if (early && k_.facts().has(Feature::kDependentLaunch)) attention_.prefetch(tile, part, parts);
+    const QueryTile tile(k_, a_, tile_rows(a_), k_.block() / parts);
+    const MmaAttention::Steps steps = attention_.find_steps(tile, part, parts);
+    if (early && k_.facts().has(Feature::kDependentLaunch)) attention_.prefetch(tile, steps);
     if (early) k_.await_previous();
     k_.when(tile.live_rows != 0, [&] {
-      if (!shares_) k_.run("barrier.cluster.arrive");
-      attention_.attend(tile, part, parts,
-                        [&](Softmax& softmax, const RegisterTile& sums) { leave(tile, softmax, sums); });
-      if (!shares_) k_.run("barrier.cluster.wait");  // Every block has started, and can be written to.
+      const bool direct = !split_.in_cluster && t_.division == AttentionTiles::kColumns;
+      attention_.attend(tile, steps, [&](Softmax& softmax, const RegisterTile& sums) {
+        direct ? hand_over(tile, part, softmax, sums) : leave(tile, softmax, sums);
+      });
+      if (direct) return;
       k_.loop(k_.thread(), tile.live_rows * quads_, k_.threads(),
               [&](const Value& item) { pass_on(tile, part, item); });
-      if (!shares_) merge_cluster(tile, part);
+      if (split_.in_cluster) merge_cluster(tile, part);
     });
-    k_.launch(a_.items(kRows) * parts_);
+    k_.launch(a_.items(tile_rows(a_)) * split_.parts);
   }
 
  private:
   Value statistics_at(const Value& warp, const Value& row) const { return (warp * kRows + row) * 8 + statistics_; }
   Value sums_at(const Value& warp, const Value& row) const {
     return (warp * kRows + row) * (a_.value_size * 4 + kUnit) + attention_.scratch();
+  }
+
+  Value share_at(const QueryTile& tile, const Value& row, const Value& part) {
+    return k_.pointer(split_.shares).value + (tile.tensor_row(row) * k_.narrow(split_.parts) + part) * share_bytes(a_);
+  }
+
+  /// Warps that divide the head have nothing to merge among themselves, so their sums leave from the registers.
+  void hand_over(const QueryTile& tile, const Value& part, Softmax& softmax, const RegisterTile& sums) {
+    const auto write_shares = [&] {
+      for (int half = 0; half < 2; half++) {
+        const Value row = fragment_row(k_, half);
+        const Values statistics = {softmax.exponent(half), softmax.total(half)};
+        k_.when(row < tile.live_rows, [&] {
+          const Value to = share_at(tile, row, part);
+          k_.when((quarter(k_) == 0) & (k_.warp() == 0),
+                  [&] { k_.store(Space::kGlobal, to + a_.value_size * 4, statistics); });
+          store_row(Space::kGlobal, to, sums, half);
+        });
+      }
+    };
+    k_.when(k_.narrow(split_.parts) == 1, [&] { softmax.finish(sums); }, write_shares);
+  }
+
+  /// The warp's columns of the row that starts at `to`.
+  void store_row(Space space, const Value& to, const RegisterTile& sums, int half) {
+    const Value own = to + (attention_.head_part().number * sums.columns() + quarter(k_) * 2) * 4;
+    for (int column = 0; column < sums.columns(); column += 8)
+      k_.store(space, own + column * 4, sums.pair({.half = half, .column = column}));
   }
 
   /// Warps that divide the head leave one share between them.
@@ -105,9 +155,7 @@ class SplitAttention {
       k_.when(row < tile.live_rows, [&] {
         k_.when((quarter(k_) == 0) & (part == 0),
                 [&] { k_.store(Space::kShared, statistics_at(share, row), statistics); });
-        const Value own = sums_at(share, row) + (part * sums.columns() + quarter(k_) * 2) * 4;
-        for (int column = 0; column < sums.columns(); column += 8)
-          k_.store(Space::kShared, own + column * 4, sums.pair({.half = half, .column = column}));
+        store_row(Space::kShared, sums_at(share, row), sums, half);
       });
     }
     k_.run("barrier");
@@ -126,25 +174,29 @@ class SplitAttention {
       shares.push_back(load_share(k_, Space::kShared, statistics_at(warp, item / quads_),
                                   sums_at(warp, item / quads_) + item % quads_ * 16));
     const Share share = merged(k_, shares);
-    if (!shares_) {
-      const Value to = inbox_at(item / kMaxCluster, part);
-      k_.run("store.cluster", {to, item % kMaxCluster, share.sums[0], share.sums[1], share.sums[2], share.sums[3]});
-      k_.run("store.cluster", {to + 16, item % kMaxCluster, share.exponent, share.total});
+    if (split_.in_cluster) {
+      const Value owner = item % kMaxCluster;
+      k_.run("store.cluster",
+             {inbox_sums(item, part), owner, share.sums[0], share.sums[1], share.sums[2], share.sums[3]});
+      k_.when(item % quads_ < kMaxCluster,
+              [&] { k_.run("store.cluster", {inbox_statistics(item, part), owner, share.exponent, share.total}); });
       return;
     }
     k_.when(
-        k_.narrow(parts_) == 1, [&] { finish(tile, item, share); },
+        k_.narrow(split_.parts) == 1, [&] { finish(tile, item, share); },
         [&] {
-          const Value to = k_.pointer(*shares_).value +
-                           (tile.tensor_row(item / quads_) * k_.narrow(parts_) + part) * share_bytes(a_);
+          const Value to = share_at(tile, item / quads_, part);
           k_.store(Space::kGlobal, to + item % quads_ * 16, share.sums);
           k_.when(item % quads_ == 0,
                   [&] { k_.store(Space::kGlobal, to + a_.value_size * 4, {share.exponent, share.total}); });
         });
   }
 
-  Value inbox_at(const Value& slot, const Value& from) const {
-    return (from * (kRows * quads_ / kMaxCluster) + slot) * 32 + inbox_;
+  Value inbox_statistics(const Value& item, const Value& from) const {
+    return item / quads_ * 8 + from * inbox_pitch(a_) + inbox_;
+  }
+  Value inbox_sums(const Value& item, const Value& from) const {
+    return item / kMaxCluster * kUnit + from * inbox_pitch(a_) + (inbox_ + kInboxStatistics);
   }
 
   void merge_cluster(const QueryTile& tile, const Value& rank) {
@@ -153,8 +205,7 @@ class SplitAttention {
             [&](const Value& item) {
               std::vector<Share> shares;
               for (int from = 0; from < kMaxCluster; from++)
-                shares.push_back(load_share(k_, Space::kShared, inbox_at(item / kMaxCluster, from) + 16,
-                                            inbox_at(item / kMaxCluster, from)));
+                shares.push_back(load_share(k_, Space::kShared, inbox_statistics(item, from), inbox_sums(item, from)));
               finish(tile, item, merged(k_, shares));
             });
   }
@@ -163,80 +214,140 @@ class SplitAttention {
   const AttentionShape& a_;
   AttentionTiles t_;
   MmaAttention attention_;
-  Expr parts_;
-  std::optional<Expr> shares_;  ///< Their place in the workspace; none in a cluster.
+  Split split_;
   int quads_;
   int statistics_, inbox_ = 0;
 };
 
-/// A warp takes eight columns of a row, with one part in each lane.
-void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, const Expr& shares) {
-  constexpr int kWarps = 8;
+/// A team of `lanes` lanes takes four columns of a row, and each lane up to kPartsOfALane of the parts.
+void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, const Expr& shares, int lanes) {
+  constexpr int kWarps = 4;
+  const int teams = kWarpSize / lanes;
+  const int quads = a.value_size / 4;
   Frame k(c, "attention_merge", kWarps * kWarpSize);
-  const Expr items = Expr(rows_of(a.op.shape)) * (a.value_size / 8);
+  const Expr items = Expr(rows_of(a.op.shape)) * quads;
   k.release_next();
+  // Neighbouring lanes take neighbouring columns. A team past the last item repeats it, for the shuffles' sake.
+  const Value wanted = (k.block() * kWarps + k.warp()) * teams + k.lane() % teams;
+  const Value item = min(wanted, k.narrow(items) - 1);
+  const Index at{item / quads, item % quads * 4};
   k.await_previous();
-  const Value item = k.block() * kWarps + k.warp();
-  k.when(item < k.narrow(items), [&] {
-    const Index at{item / (a.value_size / 8), item % (a.value_size / 8) * 8};
-    const Value from =
-        k.pointer(shares).value + (at.row * k.narrow(parts) + min(k.lane(), k.narrow(parts) - 1)) * share_bytes(a);
-    Share share = load_share(k, Space::kGlobal, from + a.value_size * 4, from + at.column * 4);
-    extend(share.sums, k.load(Space::kGlobal, Type::kF32, from + at.column * 4 + 16, 4));
-    const Value top = across_lanes(k, share.exponent, larger);
-    const Value weight = select(k.lane() < k.narrow(parts), weight_of(k, share.exponent, top), 0);
-    for (Value& sum : share.sums) sum = sum * weight;
-    const Value result =
-        sum_each_across_warp(k, share.sums) * normaliser(k, a, at.row, top, across_lanes(k, share.total * weight, add));
-    k.when(k.lane() % 4 == 0, [&] { k.finish(a.group, {at.row, at.column + k.lane() / 4}, {{result}}); });
-  });
-  k.launch(ceil_div(items, kWarps));
+  std::vector<Share> own;
+  for (int i = 0; i < kPartsOfALane; i++) {
+    // A lane past the last part reads that one again, and gives it no weight.
+    const Value turn = k.lane() / teams + i * lanes;
+    const Value part = min(turn, k.narrow(parts) - 1);
+    const Value from = k.pointer(shares).value + (at.row * k.narrow(parts) + part) * share_bytes(a);
+    Share& one = own.emplace_back(load_share(k, Space::kGlobal, from + a.value_size * 4, from + at.column * 4));
+    one.exponent = select(turn == part, one.exponent, -HUGE_VAL);
+  }
+  Share share = merged(k, own);
+  const auto across_team = [&](const Value& value, const Combine& combine) {
+    return across_lanes(k, value, combine, kWarpSize, teams);
+  };
+  const Value top = across_team(share.exponent, larger);
+  const Value weight = weight_of(k, share.exponent, top);
+  const Value factor = normaliser(k, a, at.row, top, across_team(share.total * weight, add));
+  for (Value& sum : share.sums) sum = across_team(sum * weight, add) * factor;
+  k.when((wanted == item) & (k.lane() < teams), [&] { k.finish(a.group, at, {share.sums}); });
+  k.launch(ceil_div(items, kWarps * teams));
 }
 
-/// Beside `other_bytes`.
-AttentionTiles choose_tiles(const Case& c, const AttentionShape& a, int other_bytes) {
-  AttentionTiles t{.division = AttentionTiles::kColumns, .run = 32, .stages = c.choose("attention.stages", 2)};
+/// Half an SM's shared memory lets the launches before and after this one overlap with it.
+int half_memory(const Case& c) {
+  return std::min(c.shared_limit(), std::max(c.half_memory_kib() << 10, kPortableSharedBytes));
+}
+
+struct Wish {
+  int warps = 4;  ///< If they divide the keys.
+  int stages = 2;
+  int bytes;  ///< The most that the tiles may take.
+};
+
+AttentionTiles choose_tiles(const Case& c, const AttentionShape& a, const Wish& wish) {
+  AttentionTiles t{
+      .division = AttentionTiles::kColumns, .run = 32, .stages = c.choose("attention.stages", wish.stages)};
   if (!AttentionTiles::divides_head(c, a, true)) {
     t.division = AttentionTiles::kKeys;
-    t.warps = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", 4)));
+    t.warps = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", wish.warps)));
     t.run = 16;
   }
-  // Half an SM's shared memory lets the launches before and after this one overlap with it.
-  const int half = std::max(c.half_memory_kib() << 10, kPortableSharedBytes);
-  t.shrink_to(c, a, std::min(c.shared_limit(), half) - other_bytes);
+  t.shrink_to(c, a, wish.bytes);
   return t;
 }
 
-void build_with(const Case& c, const AttentionShape& a) {
-  const bool clusters = c.has(Feature::kBulkCopy) && c.target().kind != Target::kPlain &&
-                        choose_tiles(c, a, inbox_bytes(a)).bytes(a) + inbox_bytes(a) <= c.shared_limit() &&
-                        a.value_size <= kLargestWholeHead;
-  const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", 2);
-  const Expr in_cluster = clusters ? both(at_most(a.capacity, c.choose("attention.cluster", 2048)),
-                                          at_most(a.items(kRows) * kMaxCluster, blocks))
-                                   : 0;
-  if (const Case near = c.where(in_cluster); near.possible())
-    SplitAttention(near, a, choose_tiles(c, a, inbox_bytes(a)), kMaxCluster, std::nullopt).build();
+/// Half an SM holds too few keys of the widest heads, so those get one large block on each.
+bool takes_whole_sms(const Case& c, const AttentionShape& a) {
+  return a.largest_size() > kLargestWholeHead && c.has(Feature::kBulkCopy);
+}
 
-  const Case rest = c.where(negation(in_cluster));
-  const AttentionTiles t = choose_tiles(c, a, 0);
+/// Warps that divide the head wait for one another in each step, and a third stage keeps the memory busy meanwhile.
+AttentionTiles tiles_for_many_keys(const Case& c, const AttentionShape& a) {
+  return choose_tiles(c, a,
+                      {.stages = AttentionTiles::divides_head(c, a, true) ? 3 : 2,
+                       .bytes = takes_whole_sms(c, a) ? c.shared_limit() : half_memory(c)});
+}
+
+/// Merging between blocks takes as long as two steps do, and one step of eight warps has 128 keys. Returns the calls
+/// that it takes.
+Expr build_in_one_block(const Case& c, const AttentionShape& a) {
+  constexpr int kFewKeys = 256;
+  if (a.has(kStarts) || AttentionTiles::divides_head(c, a, true) || c.choose("attention.cluster", -1) >= 0) return 0;
+  const Expr few_keys = a.window_keys <= kFewKeys ? 1 : at_most(a.capacity, kFewKeys);
+  const Expr takes = both(few_keys, at_most(a.items(tile_rows(a)), Expr::named(kSmCountName)));
+  const AttentionTiles t =
+      choose_tiles(c, a, {.warps = 8, .stages = a.largest_size() <= 64 ? 2 : 1, .bytes = half_memory(c)});
+  if (const Case calls = c.where(takes); calls.possible()) SplitAttention(calls, a, t, {}).build();
+  return takes;
+}
+
+/// With more than two steps each, the few blocks of a cluster take longer than many blocks and a second launch.
+/// Returns the calls that it takes.
+Expr build_in_clusters(const Case& c, const AttentionShape& a) {
+  const AttentionTiles t = choose_tiles(c, a, {.bytes = half_memory(c) - inbox_bytes(a)});
+  if (t.bytes(a) + inbox_bytes(a) > c.shared_limit()) return 0;
+  const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", 2);
+  const Expr takes = both(at_most(a.reach(), c.choose("attention.cluster", 2 * kMaxCluster * t.keys())),
+                          at_most(a.items(tile_rows(a)) * kMaxCluster, blocks));
+  if (const Case calls = c.where(takes); calls.possible())
+    SplitAttention(calls, a, t, {.parts = kMaxCluster, .in_cluster = true}).build();
+  return takes;
+}
+
+void build_with_merge(const Case& c, const AttentionShape& a) {
+  const AttentionTiles t = tiles_for_many_keys(c, a);
+  const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", takes_whole_sms(c, a) ? 1 : 2);
   // Without dependent launch, the merging launch takes as long as a few steps do.
   constexpr int kFewSteps = 4;
-  const Expr steps = ceil_div(Expr(a.capacity), t.keys());
+  const Expr steps = ceil_div(a.reach(), t.keys());
   const bool merging_is_slow = !c.has(Feature::kDependentLaunch) && has_mma_for(c, a.type);
   const Expr most = merging_is_slow ? at_most(kFewSteps + 1, steps) * steps : steps;
-  const Expr parts = max(min(min(blocks / a.items(kRows), most), kMostParts), 1);
+  const Expr parts = max(min(min(blocks / a.items(tile_rows(a)), most), most_parts(c)), 1);
   Workspace& workspace = c.lowering().workspace;
   const Workspace::Slot shares =
-      workspace.take(min(blocks * kRows, Expr(rows_of(a.op.shape)) * kMostParts) * share_bytes(a));
-  SplitAttention(rest, a, t, parts, shares.address).build();
-  if (const Case several = rest.where(at_most(2, parts)); several.possible())
-    merge_parts(several, a, parts, shares.address);
+      workspace.take(min(blocks * kRows, Expr(rows_of(a.op.shape)) * most_parts(c)) * share_bytes(a));
+  SplitAttention(c, a, t, {.parts = parts, .shares = shares.address}).build();
+  // Teams would waste most of their lanes on a few parts, which matters where there are many rows.
+  constexpr int kFewRows = 128;
+  const Case several = c.where(at_most(2, parts));
+  const Expr few_parts = c.bound(rows_of(a.op.shape)) > kFewRows ? at_most(parts, kPartsOfALane) : 0;
+  if (const Case calls = several.where(few_parts); calls.possible()) merge_parts(calls, a, parts, shares.address, 1);
+  if (const Case calls = several.where(negation(few_parts)); calls.possible())
+    merge_parts(calls, a, parts, shares.address, most_parts(c) / kPartsOfALane);
   workspace.release(shares);
 }
 
+void build_with(const Case& c, const AttentionShape& a) {
+  Case rest = c;
+  if (c.has(Feature::kBulkCopy) && c.target().kind != Target::kPlain) {
+    rest = rest.where(negation(build_in_one_block(rest, a)));
+    rest = rest.where(negation(build_in_clusters(rest, a)));
+  }
+  if (rest.possible()) build_with_merge(rest, a);
+}
+
 void build(const Case& c, const AttentionShape& a) {
-  c.for_each_memory([&](const Case& roomy) { return choose_tiles(roomy, a, 0).bytes(a); },
+  c.for_each_memory([&](const Case& roomy) { return tiles_for_many_keys(roomy, a).bytes(a); },
                     [&](const Case& calls) { build_with(calls, a); });
 }
 

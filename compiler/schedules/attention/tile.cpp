@@ -6,6 +6,9 @@ namespace kgen {
 
 using enum AttentionOperand::Index;
 
+constexpr int kUnitsOfAPanel = kPanel / kUnit;
+constexpr int kRowsOfACopy = kWarpSize / kUnitsOfAPanel;
+
 QueryTile::QueryTile(Frame& k, const AttentionShape& a, int rows, const Value& item) : k_(k), a_(a) {
   Sequences sequences(k, a.op);
   const Value share = k.narrow(a.share());
@@ -52,17 +55,21 @@ std::pair<Value, Value> QueryTile::visible(const Value& row) const {
   return {first.to(Type::kU32), past.to(Type::kU32)};
 }
 
-QueryTile::Run QueryTile::locate(const Value& first, int count, const Value& limit) const {
+/// The page is read whatever the length, so that the two loads overlap.
+Value QueryTile::page_of(const Value& first, int count) const {
+  if (!a_.has(kPages)) return sequence;
+  const Value position = min(first + k_.lane() % count, k_.narrow(a_.capacity) - 1);
+  return k_.read(a_.operand(kPages), {sequence, position / k_.narrow(a_.page)});
+}
+
+QueryTile::Run QueryTile::locate(const Value& first, int count, const Value& limit, const Value& page) const {
   const Value position = first + k_.lane() % count;
   const Value size = k_.narrow(a_.page);
   Value wanted = a_.has(kWindow) ? (position >= begin) & (position < limit) : position < limit;
   if (!a_.has(kPages))
     return {position, select(wanted, (sequence * size + position) * k_.narrow(a_.groups) + group, kNoRow), sequence,
             count};
-  // The page is read whatever the length, so that the two loads overlap.
-  const Value page =
-      k_.read(a_.operand(kPages), {sequence, min(position, k_.narrow(a_.capacity) - 1) / size}).to(Type::kU64);
-  wanted = wanted & (page < k_.narrow(k_.node(a_.operand(kK)).shape[0]));
+  wanted = wanted & (page.to(Type::kU64) < k_.narrow(k_.node(a_.operand(kK)).shape[0]));
   return {position % size,
           select(wanted, (page.to(Type::kU32) * size + position % size) * k_.narrow(a_.groups) + group, kNoRow),
           page.to(Type::kU32), count};
@@ -75,30 +82,54 @@ bool QueryTile::copies(Frame& k, const AttentionShape& a, NodeId operand) {
          k.node(operand).type == a.type && k.address(operand, {k.thread(), k.thread() * 8}, 8).alignment == kUnit;
 }
 
-void QueryTile::fetch(AttentionOperand::Index cache, const Run& run, const Destination& to, bool unrolled) const {
+/// Eight lanes take a row's panel at a time. All panels of a row then lie at fixed distances from the first, so that a
+/// copy needs no arithmetic of its own.
+void QueryTile::copy_panels(NodeId operand, const Run& run, const Destination& to) const {
+  Stager stager(k_, true);
+  for (int first = 0; first < run.count; first += kRowsOfACopy) {
+    const Value key = k_.lane() / kUnitsOfAPanel + first;
+    const Value unit = k_.lane() % kUnitsOfAPanel;
+    const Value row = k_.shuffle("from", run.row, key);
+    const Address from = k_.address(operand, {select(row == kNoRow, 0, row), unit * 8}, 8);
+    const Value place = to.tile.at(to.first_row + key, unit);
+    for (int panel = 0; panel < to.tile.layout.panels(); panel++)
+      stager.copy(place + panel * to.tile.layout.panel_bytes(), from.plus(int64_t{panel} * kPanel), true,
+                  row != kNoRow);
+  }
+}
+
+void QueryTile::fetch(AttentionOperand::Index cache, const Run& run, const Destination& to, bool roomy) const {
   const NodeId operand = a_.operand(cache);
-  const int units = to.columns / 8;
-  const int count = run.count;
   const bool verbatim = k_.node(operand).type == a_.type && k_.facts().dense_storage(operand);
   const bool asynchronous = copies(k_, a_, operand);
+  if (asynchronous && verbatim && to.tile.layout.row_bytes % kPanel == 0 && run.count % kRowsOfACopy == 0) {
+    copy_panels(operand, run, to);
+    return;
+  }
+  // An item is what a lane brings at a time. The elements of a block share the loads of their scale and their bytes.
+  const int width = is_block(k_.node(operand).type) ? power_of_two_in(a_.size_of(cache), 32) : 8;
+  const int each = a_.size_of(cache) / width;
+  const int items = run.count * each;
   Stager stager(k_, asynchronous);
   const auto bring = [&](const Value& first) {
     const Value item = first + k_.lane();
-    const Value row = k_.shuffle("from", run.row, item / units);
-    const Index at{select(row == kNoRow, 0, row), item % units * 8 + to.first_column};
-    const Value place = to.tile.at(to.first_row + item / units, item % units);
-    const Value active = count * units % kWarpSize == 0 ? Value(true) : item < count * units;
+    const Value row = k_.shuffle("from", run.row, item / each);
+    const Index at{select(row == kNoRow, 0, row), item % each * width};
+    const auto place = [&](int unit) { return to.tile.at(to.first_row + item / each, at.column / 8 + unit); };
+    const Value active = items % kWarpSize == 0 ? Value(true) : item < items;
     if (asynchronous || verbatim) {
-      stager.copy(place, k_.address(operand, at, 8), active, row != kNoRow);
+      stager.copy(place(0), k_.address(operand, at, 8), active, row != kNoRow);
       return;
     }
-    Values words = pack_elements(k_, k_.facts().lowering().features, a_.type, k_.read(operand, at, 8));
+    Values words = pack_elements(k_, k_.facts().lowering().features, a_.type, k_.read(operand, at, width));
     for (Value& word : words) word = select(row == kNoRow, 0, word);
-    stager.put(place, words, active);
+    for (int unit = 0; unit < width / 8; unit++) stager.put(place(unit), part(words, 4 * unit, 4), active);
   };
-  const auto rounds = static_cast<int>(ceil_div(count * units, kWarpSize));
+  const auto rounds = static_cast<int>(ceil_div(items, kWarpSize));
   // The loads of a batch are all on their way before the first is stored.
-  const int batch = !unrolled ? 1 : asynchronous ? rounds : power_of_two_in(rounds, verbatim ? 8 : 4);
+  const int most_loads = verbatim ? 8 : width > 8 ? 3 : 4;
+  int batch = !roomy ? 1 : asynchronous ? rounds : std::min(rounds, most_loads);
+  while (rounds % batch != 0) batch--;
   k_.loop(0, rounds * kWarpSize, batch * kWarpSize, [&](const Value& first) {
     for (int i = 0; i < batch; i++) bring(first + i * kWarpSize);
     stager.land();

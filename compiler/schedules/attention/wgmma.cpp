@@ -2,6 +2,7 @@
 // a slab of queries each. While one works on its softmax, the other has the tensor cores; and within each, a step's
 // softmax overlaps the last step's product with the values.
 #include "compiler/schedules/attention/key_feed.h"
+#include "compiler/schedules/attention/wgmma_wide.h"
 #include "compiler/tiles/accumulator.h"
 #include "compiler/tiles/roles.h"
 
@@ -19,9 +20,11 @@ bool keeps_queries(const Case& c, const AttentionShape& a) {
   return a.largest_size() <= 128 && c.choose("attention.registers", crowded ? 0 : 1) == 1;
 }
 
-/// A soft cap needs more registers than a step of 128 keys leaves beside the sums of a head above 64.
+/// A soft cap needs more registers than a step of 128 keys leaves beside the sums of a head above 64. Under a short
+/// window, much of such a step would be masked.
 int keys_of_a_step(const Case& c, const AttentionShape& a) {
-  const int usual = a.has(kSoftcap) && a.largest_size() > 64 ? 64 : 128;
+  constexpr int kShortWindow = 256;
+  const int usual = (a.has(kSoftcap) && a.largest_size() > 64) || a.window_keys <= kShortWindow ? 64 : 128;
   return std::clamp(c.choose("attention.keys", usual) / 32 * 32, 32, a.largest_size() > 128 ? 64 : 128);
 }
 
@@ -33,8 +36,12 @@ class WgmmaAttention {
         keys_(keys_of_a_step(c, a)),
         query_layout_(a.layout(kQ, keeps_queries(c, a) ? 0 : kRows)),
         queries_(k_.shared(query_layout_.bytes())),
-        feed_(k_, a, keys_, kConsumers * kGroupWarps),
-        turns_(k_, c.choose("attention.turns", a.has(kSoftcap) || a.has(kBias) ? 1 : 0) == 1),
+        feed_(k_, a,
+              {.keys = keys_,
+               .key_warps = kConsumers * kGroupWarps,
+               .value_warps = kConsumers * kGroupWarps,
+               .one_ring = false}),
+        turns_(k_, c.choose("attention.turns", a.has(kSoftcap) || a.has(kBias) || a.largest_size() > 128 ? 1 : 0) == 1),
         barriers_(k_, kConsumers) {}
 
   void build() {
@@ -51,17 +58,7 @@ class WgmmaAttention {
   }
 
  private:
-  /// Blocks take items in turn, forwards and then backwards, which evens out their falling costs.
-  void for_each_tile(const std::function<void(const QueryTile&)>& body) {
-    const Value items = k_.narrow(a_.items(kRows));
-    k_.sure_loop(0, ceil_div(items, k_.blocks()), 1, [&](const Value& round) {
-      const Value item = round * k_.blocks() + select(round % 2 == 0, k_.block(), k_.blocks() - 1 - k_.block());
-      k_.when(item < items, [&] {
-        const QueryTile tile(k_, a_, kRows, item);
-        k_.when(tile.live_rows != 0, [&] { body(tile); });
-      });
-    });
-  }
+  void for_each_tile(const std::function<void(const QueryTile&)>& body) { feed_.for_each_tile(kRows, body); }
 
   Accumulator::Left place_queries(const Fragments& queries, const Value& warp) {
     if (query_layout_.rows == 0) return Fragments{pinned(k_, queries.words)};
@@ -131,9 +128,15 @@ class WgmmaAttention {
 
 Offer attention_wgmma(const Case& c, const Step& step) {
   if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
-  if (AttentionShape(c, step[0]).largest_size() > kLargestWholeHead)
-    return Offer::decline(strf("it takes heads up to {}", kLargestWholeHead));
-  return offer_attention(c, step, [](const Case& calls, const AttentionShape& a) { WgmmaAttention(calls, a).build(); });
+  if (const AttentionShape a(c, step[0]); a.largest_size() > kLargestWholeHead && !suits_wide_attention(a))
+    return Offer::decline(strf("with heads above {} it takes values of 128 to 512", kLargestWholeHead));
+  return offer_attention(c, step, [](const Case& calls, const AttentionShape& a) {
+    if (a.largest_size() > kLargestWholeHead) {
+      build_wide_attention(calls, a);
+    } else {
+      WgmmaAttention(calls, a).build();
+    }
+  });
 }
 
 }  // namespace kgen

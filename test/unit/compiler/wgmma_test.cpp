@@ -32,7 +32,7 @@ TEST(Wgmma, TheAssemblerKeepsItAsynchronous) {
   for (const std::string& source :
        {product("f16", "f16"), product("bf16", "bf16", "128"), product("f32", "f32"), product("f8e4m3", "f8e4m3"),
         product("f16", "q4_k", "M"), product("bf16", "q6_k"), product("f32", "q8_0", "32"), attention("f16", 64),
-        attention("bf16", 128), attention("f16", 256)})
+        attention("bf16", 128), attention("f16", 256), attention("f16", 512)})
     EXPECT_THAT(assemble_for_hopper(source).log, testing::Not(kHasANote)) << source;
 }
 
