@@ -52,8 +52,28 @@ void Row::for_each(const Source& source, const std::function<void(const Index&, 
   visit_vectors([&](const Index& at, int vector) { visit(at, vector < 0 ? source.load(at) : source.held[vector]); });
 }
 
-void Row::for_each(const std::function<void(const Index&)>& visit) {
-  visit_vectors([&](const Index& at, int vector) { share_held(at, vector, [&] { visit(at); }); });
+void Row::for_each(const std::function<void(const Index&)>& visit, const Value& live) {
+  const auto visit_held = [&](const Index& at, int vector) { share_held(at, vector, [&] { visit(at); }); };
+  if (!around_wait_) {
+    k_.when(live, [&] { visit_vectors(visit_held); });
+    return;
+  }
+  auto& [before, after] = *around_wait_;
+  for (int v = 0; v < layout_.vectors; v++) {
+    // The loads run in every thread, so one past the end takes the last vector.
+    k_.when_with_early_loads(live & holds(v), before, after, [&] {
+      const Value column = first_ + v * step();
+      visit_held({row_, holds(v).constant() == 1 ? column : min(column, end_ - layout_.width)}, v);
+    });
+  }
+}
+
+void Row::await_previous() {
+  constexpr int kMostElements = 16;
+  const Builder::Mark before = k_.mark();
+  k_.await_previous();
+  if (layout_.vectors > 0 && layout_.vectors * layout_.width <= kMostElements && end_.constant() > 0)
+    around_wait_ = {before, k_.mark()};
 }
 
 void Row::hold(NodeId id) {

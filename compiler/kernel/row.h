@@ -32,7 +32,11 @@ class Row {
   /// Visits each of the thread's vectors.
   void for_each(const Source& source, const std::function<void(const Index& at, const Values& elements)>& visit);
   /// The same for a visit that reads values itself. Those that the row holds cost nothing there.
-  void for_each(const std::function<void(const Index& at)>& visit);
+  /// It is skipped where the team is not `live`.
+  void for_each(const std::function<void(const Index& at)>& visit, const Value& live = true);
+  /// Waits for the last launch. If the thread's share is small, the loads of later visits of that kind start here, so
+  /// that they overlap the reductions, and those of const values start before the wait.
+  void await_previous();
 
   /// The whole team's state of a reduction over these columns.
   Values reduce(NodeId reduction);
@@ -52,6 +56,7 @@ class Row {
   RowLayout layout_;
   Value row_, first_, end_;
   std::map<NodeId, std::vector<Values>> held_;
+  std::optional<std::array<Builder::Mark, 2>> around_wait_;
 };
 
 Reducer reducer_of(const Frame& k, const Node& reduction);

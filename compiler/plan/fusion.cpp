@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/plan/widen_rows.h"
+
 namespace kgen {
 namespace {
 
@@ -201,15 +203,20 @@ Fusion fuse(const OpKernel& kernel) { return Fuser(kernel).run(); }
 /// A launch costs more than a small group's work.
 void join_small_steps(const OpKernel& kernel, Fusion& fusion) {
   constexpr size_t kMostGroups = 8;
+  const auto is_small = [&](const Group& group) { return group.anchors.empty() || reduces_short_rows(kernel, group); };
   std::vector<Step> joined;
   for (const Step& step : fusion.steps) {
-    const auto conflicts = [&](const Group& other) { return conflict(kernel, fusion, step[0], other); };
-    if (step[0].anchors.empty() && !joined.empty() && joined.back()[0].anchors.empty() &&
-        joined.back().size() < kMostGroups && std::ranges::none_of(joined.back(), conflicts)) {
-      joined.back().push_back(step[0]);
-    } else {
+    const Group& group = step[0];
+    const auto conflicts = [&](const Group& other) { return conflict(kernel, fusion, group, other); };
+    if (step.size() > 1 || !is_small(group) || joined.empty() || !is_small(joined.back()[0]) ||
+        joined.back().size() == kMostGroups || std::ranges::any_of(joined.back(), conflicts)) {
       joined.push_back(step);
+      continue;
     }
+    // The first group of a step decides its schedule, so reductions come before the others.
+    Step& last = joined.back();
+    const auto has_no_anchor = [](const Group& other) { return other.anchors.empty(); };
+    last.insert(group.anchors.empty() ? last.end() : std::ranges::find_if(last, has_no_anchor), group);
   }
   fusion.steps = std::move(joined);
 }

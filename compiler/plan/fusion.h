@@ -30,7 +30,7 @@ struct Group {
   NodeId rope = kAbsent;  ///< That pairs its sums.
 };
 
-/// Groups that can share a launch: one, several with no anchor, or products that share their input.
+/// Groups that can share a launch: one, several with no anchor or with short rows, or products that share their input.
 using Step = std::vector<Group>;
 
 /// The reductions that products take over each row of their input, so that it needs no launch of its own.

@@ -31,10 +31,19 @@ bool touches(const OpKernel& kernel, const Fusion& fusion, const Group& group, N
          std::ranges::count(reads_of(kernel, fusion, group), value, &Read::node) > 0;
 }
 
+/// A transpose that moves only axes of size 1 leaves the elements in their order.
+bool is_reshape(const Node& node) {
+  if (!node.is(ops::kTranspose)) return node.is(ops::kReshape);
+  std::vector<int64_t> sources;
+  for (size_t axis = 0; axis < node.shape.size(); axis++)
+    if (node.shape[axis] != Dim(1)) sources.push_back(node.list("axes")[axis].number);
+  return std::ranges::is_sorted(sources);
+}
+
 }  // namespace
 
 bool is_pointwise(const Node& node, const Node& operand) {
-  return node.is(ops::kReshape) || (node.is(Access::kPointwise) && product(node.shape) == product(operand.shape));
+  return is_reshape(node) || (node.is(Access::kPointwise) && product(node.shape) == product(operand.shape));
 }
 
 bool keeps_rows(const OpKernel& kernel, NodeId reduction, const Node& node, const Node& operand) {

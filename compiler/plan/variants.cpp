@@ -3,6 +3,7 @@
 #include "compiler/plan/common_statistics.h"
 #include "compiler/plan/routing.h"
 #include "compiler/plan/side_by_side.h"
+#include "compiler/plan/widen_rows.h"
 #include "ir/op/passes/passes.h"
 
 namespace kgen {
@@ -73,6 +74,7 @@ std::unique_ptr<Lowering> fused(const OpKernel& source, const std::vector<FixedD
   join_norms_of_heads(kernel, fusion);
   join_chosen(kernel, fusion);
   sum_in_products(kernel, fusion, [&](const Step& step) { return has_schedules(table, Case(*variant), step); });
+  widen_rows(kernel, fusion);
   join_small_steps(kernel, fusion);
   pair_steps(kernel, fusion);
   return variant;

@@ -9,39 +9,26 @@ namespace {
 
 constexpr int kThreads = 256;
 
-/// The blocks of a launch that do one group.
-struct Part {
-  Expr blocks;
-  int64_t bound;
-  std::function<void(const Value& block)> body;
-};
-
 /// Calls `body` for each item below `items`, which `lanes` consecutive threads share.
 Part for_each_item(Frame& k, const Expr& items, int64_t bound, int lanes, const std::function<void(Value)>& body) {
   const int per_block = k.threads() / lanes;
   const Value total = k.count(items, bound);
   return {ceil_div(items, per_block), ceil_div(bound, per_block), [=, &k](const Value& block) {
             const Value item = block.to(total.type()) * per_block + k.thread() / lanes;
+            k.await_previous();
             k.when(item < total, [&] { body(item); });
           }};
 }
 
-void launch_parts(Frame& k, const std::vector<Part>& parts) {
-  Expr blocks = 0;
-  int64_t bound = 0;
-  for (const Part& part : parts) {
-    blocks = blocks + part.blocks;
-    bound += std::min(part.bound, kMaxElements);
+void run_own_part(Frame& k, std::span<const Part> parts, const Value& block, int64_t bound) {
+  if (parts.size() == 1) {
+    parts[0].body(block);
+    return;
   }
-  k.release_next();
-  k.await_previous();
-  k.launch(k.for_each_block(blocks, bound, [&](Value block) {
-    for (const Part& part : parts) {
-      const Value own = parts.size() == 1 ? Value() : k.count(part.blocks, bound);
-      k.when(parts.size() == 1 ? Value(true) : block < own, [&] { part.body(block); });
-      if (parts.size() > 1) block = block - own;
-    }
-  }));
+  const Value first_blocks = k.count(parts[0].blocks, bound);
+  k.when(
+      block < first_blocks, [&] { parts[0].body(block); },
+      [&] { run_own_part(k, parts.subspan(1), block - first_blocks, bound); });
 }
 
 /// Writes the block of `to` that starts at `to_at`, from the elements of `from`.
@@ -87,36 +74,62 @@ Shape row_of(const Frame& k, const Node& store) {
 
 /// Whether a later row names the same slot. The last one wins, so that two runs give the same bits.
 Value is_superseded(Frame& k, NodeId slots, const Value& row, const Value& slot) {
+  constexpr int kUnroll = 4;
+  const Dim count = product(k.node(slots).shape);
   Var found = k.variable(false);
-  k.loop(row + 1 + k.lane(), k.dim(product(k.node(slots).shape)), kWarpSize,
-         [&](const Value& later) { found = found | (k.read_flat(slots, later).to(Type::kU64) == slot); });
+  k.unrolled_loop(row + 1 + k.lane(), k.dim(count), kWarpSize,
+                  k.facts().bound(count) > kUnroll * kWarpSize ? kUnroll : 1,
+                  [&](const Value& later) { found = found | (k.read_flat(slots, later).to(Type::kU64) == slot); });
   return k.op("vote.any", {found});
 }
 
 void store_row(Frame& k, NodeId id, const Value& token) {
   const Node& store = k.node(id);
   const Shape row = row_of(k, store);
-  const bool blocks = is_block(store.type);
-  const int width = blocks ? info(store.type).block : k.facts().vector(row.back(), natural_vector(k.facts(), {id, {}}));
-  const int lanes = blocks ? kWarpSize : 1;
-  std::optional<BlockWriter> writer;
-  if (blocks) writer.emplace(k, store.type);
-  const Value slot = k.read_flat(store.operands[2], token).to(Type::kU64);
-  k.when(is_in_cache(k, store, slot) & !is_superseded(k, store.operands[2], token, slot), [&] {
-    k.loop(k.thread() / lanes * width, k.dim(product(row)), k.threads() / lanes * width, [&](const Value& position) {
-      const Index within = k.index_of(row, position);
-      const Index from{token.to(k.dim(rows_of(store.shape)).type()) * k.dim(rows_of(row)) + within.row, within.column};
-      const Index to = cache_index(k, store, slot, position);
-      if (writer) {
-        write_block(k, *writer, store.operands[0], to, store.operands[1], from);
-      } else {
-        k.write(store.operands[0], to, k.read(store.operands[1], from, width));
-      }
-    });
+  if (!k.is_constant(store.operands[2])) k.await_previous();
+  const CacheRow target(k, store, token);
+  if (k.is_constant(store.operands[2])) k.await_previous();
+  k.when(target.is_written(), [&] {
+    if (is_block(store.type)) {
+      target.write_blocks(Value::u32(0), k.dim(product(row)), k.threads());
+      return;
+    }
+    const int width = k.facts().vector(row.back(), natural_vector(k.facts(), {id, {}}));
+    k.loop(k.thread() * width, k.dim(product(row)), k.threads() * width,
+           [&](const Value& position) { target.write(position, width); });
   });
 }
 
-Part part_for(Frame& k, NodeId root) {
+}  // namespace
+
+CacheRow::CacheRow(Frame& k, const Node& store, const Value& token)
+    : k_(k),
+      store_(store),
+      token_(token),
+      slot_(k.read_flat(store.operands[2], token).to(Type::kU64)),
+      is_written_(is_in_cache(k, store, slot_) & !is_superseded(k, store.operands[2], token, slot_)) {}
+
+Index CacheRow::source_of(const Value& position) const {
+  const Shape row = row_of(k_, store_);
+  const Index within = k_.index_of(row, position);
+  return {token_.to(k_.dim(rows_of(store_.shape)).type()) * k_.dim(rows_of(row)) + within.row, within.column};
+}
+
+void CacheRow::write(const Value& position, int count) const {
+  k_.write(store_.operands[0], cache_index(k_, store_, slot_, position),
+           k_.read(store_.operands[1], source_of(position), count));
+}
+
+void CacheRow::write_blocks(const Value& begin, const Value& end, int team) const {
+  const int size = info(store_.type).block;
+  BlockWriter writer(k_, store_.type);
+  k_.loop(begin + k_.thread() % team / kWarpSize * size, end, team / kWarpSize * size, [&](const Value& position) {
+    write_block(k_, writer, store_.operands[0], cache_index(k_, store_, slot_, position), store_.operands[1],
+                source_of(position));
+  });
+}
+
+Part elementwise_part(Frame& k, NodeId root) {
   const Node& node = k.node(root);
   if (!node.is(ops::kStore)) {
     if (!is_block(node.type)) return compute_elements(k, root);
@@ -127,7 +140,18 @@ Part part_for(Frame& k, NodeId root) {
   return {tokens, k.facts().bound(tokens), [root, &k](const Value& token) { store_row(k, root, token); }};
 }
 
-}  // namespace
+void launch_parts(Frame& k, const std::vector<Part>& parts) {
+  Expr blocks = 0;
+  int64_t bound = 0;
+  for (const Part& part : parts) {
+    blocks = blocks + part.blocks;
+    bound += std::min(part.bound, kMaxElements);
+  }
+  k.release_next();
+  // A grid that may be too large becomes a loop, and no path may lead past that without a wait.
+  if (bound > kMaxGridX) k.await_previous();
+  k.launch(k.for_each_block(blocks, bound, [&](const Value& block) { run_own_part(k, parts, block, bound); }));
+}
 
 int natural_vector(const Case& c, const Group& group) {
   int narrowest = info(c.kernel()[group.root].type).bytes;
@@ -161,7 +185,7 @@ Offer elementwise(const Case& /*c*/, const Step& step) {
       Frame k(variant, stores ? "store" : "elementwise", stores ? kThreads / 2 : kThreads);
       k.prefetch_constants(stores ? step : Step());
       std::vector<Part> parts;
-      for (const Group& group : step) parts.push_back(part_for(k, group.root));
+      for (const Group& group : step) parts.push_back(elementwise_part(k, group.root));
       launch_parts(k, parts);
     }
   });
