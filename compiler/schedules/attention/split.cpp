@@ -288,17 +288,26 @@ AttentionTiles tiles_for_many_keys(const Case& c, const AttentionShape& a) {
                        .bytes = takes_whole_sms(c, a) ? c.shared_limit() : half_memory(c)});
 }
 
-/// Merging between blocks takes as long as two steps do, and one step of eight warps has 128 keys. Returns the calls
-/// that it takes.
+/// A block of eight warps takes a whole tile, where splitting it would gain less than the merge costs: with two steps
+/// of keys at most, or with a tile for nearly every SM. Returns the calls that it takes.
 Expr build_in_one_block(const Case& c, const AttentionShape& a) {
   constexpr int kFewKeys = 256;
   if (a.has(kStarts) || AttentionTiles::divides_head(c, a, true) || c.choose("attention.cluster", -1) >= 0) return 0;
+  const Expr items = a.items(tile_rows(a));
+  const Expr sms = Expr::named(kSmCountName);
   const Expr few_keys = a.window_keys <= kFewKeys ? 1 : at_most(a.capacity, kFewKeys);
-  const Expr takes = both(few_keys, at_most(a.items(tile_rows(a)), Expr::named(kSmCountName)));
-  const AttentionTiles t =
-      choose_tiles(c, a, {.warps = 8, .stages = a.largest_size() <= 64 ? 2 : 1, .bytes = half_memory(c)});
-  if (const Case calls = c.where(takes); calls.possible()) SplitAttention(calls, a, t, {}).build();
-  return takes;
+  const Expr brief = both(few_keys, at_most(items, sms));
+  const Expr fills_card = both(at_most(sms * 3, items * 4), at_most(items, sms));
+  const auto build_for = [&](const Expr& condition, const Wish& wish) {
+    if (const Case calls = c.where(condition); calls.possible())
+      SplitAttention(calls, a, choose_tiles(c, a, wish), {}).build();
+  };
+  build_for(brief, {.warps = 8, .stages = a.largest_size() <= 64 ? 2 : 1, .bytes = half_memory(c)});
+  // A few tiles fill no card, and need no code for that.
+  constexpr int kFewTiles = 32;
+  if (c.bound(a.batch * a.groups) <= kFewTiles) return brief;
+  build_for(both(fills_card, negation(few_keys)), {.warps = 8, .bytes = c.shared_limit()});
+  return either(brief, fills_card);
 }
 
 /// With more than two steps each, the few blocks of a cluster take longer than many blocks and a second launch.

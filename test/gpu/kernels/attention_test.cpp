@@ -67,5 +67,16 @@ TEST(Attention, AWindowNeedsOnlyItsOwnPages) {
   }
 }
 
+// With eight SMs, these batches are merged in clusters, by a second launch, and not at all.
+TEST(Attention, BatchesOfEverySizeBesideTheCard) {
+  Subject(R"(
+    kernel k(q: f16[B, 1, 2, 128], k: f16[B, 300, 1, 128], v: f16[B, 300, 1, 128], const lengths: i32[B])
+        -> (y: f32[B, 1, 2, 128]) {
+      y = attention(q, k, v, lengths = lengths)
+    })",
+          "", {"sm_90a"}, 8)
+      .expect_all_match({{{"B", 1}}, {{"B", 3}}, {{"B", 7}}});
+}
+
 }  // namespace
 }  // namespace kgen::test
