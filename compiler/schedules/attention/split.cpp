@@ -292,11 +292,12 @@ AttentionTiles tiles_for_many_keys(const Case& c, const AttentionShape& a) {
 /// of keys at most, or with a tile for nearly every SM. Returns the calls that it takes.
 Expr build_in_one_block(const Case& c, const AttentionShape& a) {
   constexpr int kFewKeys = 256;
-  if (a.has(kStarts) || AttentionTiles::divides_head(c, a, true) || c.choose("attention.cluster", -1) >= 0) return 0;
+  const bool merge_is_pinned = c.choose("attention.cluster", -1) >= 0;
+  if (a.has(kStarts) || AttentionTiles::divides_head(c, a, true) || merge_is_pinned) return 0;
   const Expr items = a.items(tile_rows(a));
   const Expr sms = Expr::named(kSmCountName);
   const Expr few_keys = a.window_keys <= kFewKeys ? 1 : at_most(a.capacity, kFewKeys);
-  const Expr brief = both(few_keys, at_most(items, sms));
+  Expr brief = both(few_keys, at_most(items, sms));
   const Expr fills_card = both(at_most(sms * 3, items * 4), at_most(items, sms));
   const auto build_for = [&](const Expr& condition, const Wish& wish) {
     if (const Case calls = c.where(condition); calls.possible())
