@@ -6,7 +6,7 @@ namespace kgen {
 
 TokenOrder::TokenOrder(const Case& c, const Products& p) : case_(c), p_(p) {
   if (p.experts == kAbsent) return;
-  Expr bytes = Expr(p.tokens) * 4;
+  Expr bytes = (Expr(p.tokens) + std::ssize(kHeights)) * 4;
   for (const int height : kHeights) bytes = bytes + tiles(height) * kEntryBytes;
   slot_ = c.lowering().workspace.take(bytes);
   sort();
@@ -52,6 +52,11 @@ TokenTile TokenOrder::tile(Frame& k, int height, const Value& number) const {
   return {.first = (start + number % each * height).to(Type::kU32),
           .end = (start + run).to(Type::kU32),
           .pick = p_.pick(k, start)};
+}
+
+Value TokenOrder::live_tiles(Frame& k, int height) const {
+  const int64_t list = std::ranges::find(kHeights, height) - kHeights.begin();
+  return k.load(Space::kGlobal, Type::kU32, order_at(k, k.narrow(p_.tokens) + list));
 }
 
 Value TokenOrder::token_at(Frame& k, const Value& place) const {
@@ -111,6 +116,8 @@ void TokenOrder::list_tiles(Frame& k, const Value& counters) const {
     places += prefix.total.to(Type::kU32);
     listed += (prefix.total >> 32).to(Type::kU32);
   });
+  k.when((k.block() < kHeights.size()) & (k.thread() == 0),
+         [&] { k.store(Space::kGlobal, order_at(k, k.narrow(p_.tokens) + k.block()), {listed}); });
   const Value none = Value::u32(0);
   k.loop(listed + k.thread(), length, k.threads(), [&](const Value& spare) { list(spare, none, none, none); });
 }

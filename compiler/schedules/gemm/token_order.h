@@ -33,6 +33,8 @@ class TokenOrder {
   int64_t most_tiles(int height) const { return ceil_div(case_.bound(p_.tokens), p_.grouped ? 1 : height); }
   /// Whole warps call it.
   TokenTile tile(Frame& k, int height, const Value& number) const;
+  /// With experts: how many tiles there are before the spare ones.
+  Value live_tiles(Frame& k, int height) const;
   bool is_sorted() const { return slot_.has_value(); }
   Value token_at(Frame& k, const Value& place) const;
 
@@ -50,10 +52,10 @@ class TokenOrder {
               const Value& factor) const;
 
  private:
-  static constexpr std::array kHeights = {16, 32, 64, 128};  ///< Each is twice the last.
+  static constexpr std::array kHeights = {8, 16, 32, 64, 128};  ///< Each is twice the last.
   static constexpr int kEntryBytes = 16;
 
-  /// Where the list of tiles of a height starts. The order follows the last list.
+  /// Where the list of tiles of a height starts. The order follows the last list, and then their counts of live tiles.
   Expr list_at(int height) const;
   Value order_at(Frame& k, const Value& place) const;
   void sort() const;

@@ -134,25 +134,20 @@ class BlockUnit {
   std::map<int, Values> totals_;  ///< By the size of a group of weights.
 };
 
-}  // namespace
-
-int64_t quantised_unit_bytes(int unit) { return UnitLayout{unit}.bytes(); }
-
-/// A warp for each 32 columns.
-void quantise_units(const Case& c, const Products& p, int unit, const Expr& address) {
-  const UnitLayout layout{unit};
-  Frame k(c, "gemv_quantise", layout.unit);
+/// The block writes unit `number` of the input to `to`. It has a warp for each 32 columns, and a quad for each token,
+/// whose row of the input is `row`.
+void quantise_unit(Frame& k, const Products& p, const UnitLayout& layout, const Value& number, const Value& row,
+                   const Value& to) {
   const int partial = k.shared(int64_t{layout.unit});
-  k.release_next();
-  k.prefetch_constants(p.step);
-  k.await_previous();
-  const Value to = k.pointer(address).value + k.block() * layout.bytes();
   const Value line = to + layout.line(k.lane() / 4);
-  const Index at{min(k.lane() / 4, p.token_count(k) - 1),
-                 k.block() * layout.unit + k.warp() * kGroup + k.lane() % 4 * 4};
+  const Value column = first_column_of(p, layout.unit, number) + k.warp() * kGroup + k.lane() % 4 * 4;
+  const Value is_own = p.depth.number % layout.unit == 0 ? Value(true) : column >= number * layout.unit;
   Var statistic = k.variable(Value::f32(0));
-  Values x = p.read_input(k, at, 4, statistic);
-  extend(x, p.read_input(k, {at.row, at.column + 16}, 4, statistic));
+  const Values x = k.guarded(is_own, Value::f32(0), 8, [&] {
+    Values both = p.read_input(k, {row, column}, 4, statistic);
+    extend(both, p.read_input(k, {row, column + 16}, 4, statistic));
+    return both;
+  });
   const Quantised q = quantise(k, x, 4);
   const Value word = k.warp() * 2;
   k.store(Space::kGlobal,
@@ -175,19 +170,57 @@ void quantise_units(const Case& c, const Products& p, int unit, const Expr& addr
     k.when((k.warp() == 0) & (k.lane() % 4 == 0),
            [&] { k.store(Space::kGlobal, line + UnitLayout::kStatistic, {sum}); });
   }
-  k.launch(p.depth.number / layout.unit);
+}
+
+}  // namespace
+
+int64_t quantised_unit_bytes(int unit) { return UnitLayout{unit}.bytes(); }
+
+Value first_column_of(const Products& p, int unit, const Value& number) {
+  return p.depth.number % unit == 0 ? number * unit : min(number * unit, p.depth.number - unit);
+}
+
+void quantise_units(const Case& c, const Products& p, int unit, const Expr& address) {
+  const UnitLayout layout{unit};
+  Frame k(c, "gemv_quantise", unit);
+  k.release_next();
+  k.prefetch_constants(p.step);
+  k.await_previous();
+  quantise_unit(k, p, layout, k.block(), min(k.lane() / 4, p.token_count(k) - 1),
+                k.pointer(address).value + k.block() * layout.bytes());
+  k.launch(p.depth.number / unit);
+}
+
+void quantise_tiles(const Case& c, const Products& p, const TokenOrder& order, int unit, const Expr& address) {
+  const UnitLayout layout{unit};
+  const int64_t units = ceil_div(p.depth.number, unit);
+  Frame k(c, "gemv_quantise", unit);
+  k.release_next();
+  k.prefetch_constants(p.step);
+  k.await_previous();
+  const TokenTile tile = order.tile(k, kGemvTokens, k.block() / units);
+  k.when(tile.live, [&] {
+    quantise_unit(k, p, layout, k.block() % units, order.input_row(k, tile, tile.first + k.lane() / 4),
+                  k.pointer(address).value + k.block() * layout.bytes());
+  });
+  k.launch(order.tiles(kGemvTokens) * units);
+}
+
+Value unit_statistic(Frame& k, int unit, const Expr& address, const Value& number, const Value& token) {
+  const UnitLayout layout{unit};
+  return k.load(Space::kGlobal, Type::kF32,
+                k.pointer(address).value + number * layout.bytes() + layout.line(token) + UnitLayout::kStatistic);
 }
 
 UnitProduct block_unit(Frame& k, const Products& p, const StagedGrids& grids, int unit, const Expr& address,
-                       const Value& column) {
+                       const Value& number) {
   const UnitLayout layout{unit};
-  const Value own = k.pointer(address).value + column / unit * layout.bytes();
+  const Value own = k.pointer(address).value + number * layout.bytes();
   const BlockUnit x(k, p, layout, own);
   UnitProduct product{.multiply = [x, &grids](DType type, const std::array<Address, 2>& rows) {
     return x.multiply(grids.blocks(type), rows);
   }};
-  if (p.scales())
-    product.statistic = k.load(Space::kGlobal, Type::kF32, own + layout.line(k.lane() / 4) + UnitLayout::kStatistic);
+  if (p.scales()) product.statistic = unit_statistic(k, unit, address, number, k.lane() / 4);
   return product;
 }
 

@@ -11,6 +11,9 @@ Offer gemv_stream(const Case& c, const Step& step);
 Offer gemv_mma_ring(const Case& c, const Step& step);
 Offer gemv_mma(const Case& c, const Step& step);
 
+// For block weights, and more tokens than that which spread over many experts.
+Offer gemv_experts(const Case& c, const Step& step);
+
 // For block weights, on targets with no tensor cores, and for an open K.
 Offer gemv_dp4a(const Case& c, const Step& step);
 

@@ -98,8 +98,9 @@ class MmaGemv {
       // A warp past the end of K repeats the stage's first unit, and its sums are dropped.
       const Value live = depth_ % t_.stage_columns() == 0 ? Value(true) : column + k_.warp() * t_.unit < depth_;
       const Value offset = select(live, k_.warp() * t_.unit, 0);
-      const UnitProduct x = is_block(p_.matrices[0].type) ? block_unit(k_, p_, grids_, t_.unit, input_, column + offset)
-                                                          : dense_unit(k_, p_, t_.unit, column + offset);
+      const UnitProduct x = is_block(p_.matrices[0].type)
+                                ? block_unit(k_, p_, grids_, t_.unit, input_, (column + offset) / t_.unit)
+                                : dense_unit(k_, p_, t_.unit, column + offset);
       if (p_.scales()) statistic += select(live, x.statistic, 0);
       for (size_t m = 0; m < runs_.size(); m++) multiply(m, column, offset, live, x);
     });

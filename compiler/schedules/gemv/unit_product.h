@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/quant/codebook.h"
-#include "compiler/schedules/product.h"
+#include "compiler/schedules/gemm/token_order.h"
 #include "compiler/tiles/register_tile.h"
 
 namespace kgen {
@@ -23,7 +23,14 @@ UnitProduct dense_unit(Frame& k, const Products& p, int unit, const Value& colum
 /// For block weights, a launch of its own first rounds the input to 8 bits, and writes it as fragments to `address`.
 int64_t quantised_unit_bytes(int unit);
 void quantise_units(const Case& c, const Products& p, int unit, const Expr& address);
+/// The same for each tile of eight sorted tokens, whose units follow those of the tile before.
+void quantise_tiles(const Case& c, const Products& p, const TokenOrder& order, int unit, const Expr& address);
+/// Where K is not whole units, the last reaches back into the one before, and has zeros for those columns.
+Value first_column_of(const Products& p, int unit, const Value& number);
+/// `number` counts the units from `address`.
 UnitProduct block_unit(Frame& k, const Products& p, const StagedGrids& grids, int unit, const Expr& address,
-                       const Value& column);
+                       const Value& number);
+/// That unit's part of the sum which the input's scale needs.
+Value unit_statistic(Frame& k, int unit, const Expr& address, const Value& number, const Value& token);
 
 }  // namespace kgen

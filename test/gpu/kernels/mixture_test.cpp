@@ -47,6 +47,23 @@ TEST(Mixture, ProductsTakeSomeRowsOfEachExpert) {
   Subject(for_types(source, {kQ4K, kF16}), "", kFamilies).expect_all_match({{{"M", 1}}, {{"M", 10}}, {{"M", 30}}});
 }
 
+// Rows of 352 end within a unit, and do not start on 16 bytes. The runs of the five blocks start within experts.
+TEST(Mixture, BatchesThatSpreadOverTheExperts) {
+  const std::string source = R"(
+    kernel up_$(x: f32[12, #], const gamma: f32[#], const w: $[8, 280, #], ids: i32[12, 2]) -> (y: bf16[12, 2, 140]) {
+      h = rmsnorm(x, gamma)
+      y = silu(linear(h, slice(w, 1, 0, 140), experts = ids)) * linear(h, slice(w, 1, 140, 280), experts = ids)
+    })";
+  Subject(for_types(with_depth(source, 352), {kQ8_0, kMxfp4}), "", {"sm_90a", "sm_120"}, 5).expect_all_match();
+  Subject(for_types(with_depth(source, 512), {kQ6K}), "", {"sm_90a"}, 5).expect_all_match();
+
+  // One expert needs two tiles, most have none, and some ids are bad.
+  const Subject subject(for_types(with_depth(source, 2048), {kQ4K}), "", {"sm_90a"}, 2);
+  CallData call = subject.seeded();
+  assign(call.tensors[3], {7, 2, 7, -1});
+  subject.expect_matches(call);
+}
+
 TEST(Mixture, TopkWeighsWhatItChooses) {
   const Subject subject(R"(
     kernel soft(x: f32[M, 100]) -> (shares: f32[M, 6], ids: i32[M, 6]) {
