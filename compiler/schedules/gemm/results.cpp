@@ -94,7 +94,9 @@ void Results::prefetch(Frame& k, size_t group, const TokenTile& tile, int rows, 
 void Results::put_whole(Frame& k, size_t group, const TokenTile& tile, const std::vector<Piece>& pieces) const {
   const int count = static_cast<int>(pieces[0].sums[0].size());
   const int width = case_.vector(outputs(group), count);
-  const size_t most = k.threads() > 3 * 128 ? kBatch / 2 : kBatch;  // More threads have fewer registers.
+  // More threads have fewer registers. Sorted tokens take more of them, and so does each further matrix.
+  const bool is_tight = k.threads() > 3 * 128 || (order_.is_sorted() && pieces[0].sums.size() > 1);
+  const size_t most = is_tight ? kBatch / 2 : kBatch;
   for (size_t first = 0; first < pieces.size(); first += most) {
     const std::span batch = std::span(pieces).subspan(first, std::min(most, pieces.size() - first));
     std::vector<Finished> done;
