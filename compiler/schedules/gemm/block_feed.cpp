@@ -109,7 +109,9 @@ Value BlockFeed::start_of(size_t m, const Value& residue, const Value& step) con
 }
 
 void BlockFeed::fetch_weights(const BlockWork& work) {
-  const bool once = t_.tokens <= 64 && !p_.grouped && k_.facts().choose("ring.evict_first", 1) == 1;
+  // A step's box shares lines of L2 with the next step's. Where L2 is full of other data, such as a KV cache, lines
+  // that are marked to leave first are gone by then, and are read from memory twice.
+  const bool once = t_.tokens <= 64 && !p_.grouped && k_.facts().choose("ring.evict_first", 0) == 1;
   k_.sure_loop(work.first_step, work.end_step, 1, [&](const Value& step) {
     const Ring::Stage stage = weights_->claim();
     k_.when(k_.lane() == 0, [&] {

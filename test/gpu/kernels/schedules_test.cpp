@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values("gemm.tile=0", "gemm.tile=1", "gemm.tile=2 gemm.cluster=2",
 
                     "gemm.cluster=1 gemm.tile=2 gemm.band=2 gemm.store=0 gemm.columns=128 gemm.depth=8",
-                    "gemm.splits=3 gemm.stages=2 ring.evict_first=0 ring.in_flight=1",
+                    "gemm.splits=3 gemm.stages=2 ring.evict_first=1 ring.in_flight=1",
                     "gemm.splits=1 gemm.stages=16 ring.kib=227", "wgmma=0 gemm.splits=4"));
 
 class DenseTiles : public testing::TestWithParam<const char*> {};
