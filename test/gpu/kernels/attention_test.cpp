@@ -55,7 +55,8 @@ TEST(Attention, AWindowNeedsOnlyItsOwnPages) {
     CallData inputs = subject.seeded({{"S", queries}});
     const int first_key = kLength - queries + 1 - kWindow;
     std::vector<double> pages(40, -1);
-    for (int page = first_key / 64; page < 40; page++) pages[page] = page - first_key / 64;
+    const int first_page = first_key / 64;
+    for (int page = first_page; page < 40; page++) pages[page] = page - first_page;
     assign(inputs.tensors[0], {kLength});
     assign(inputs.tensors[1], pages);
     for (const int cache : {2, 3}) {
