@@ -9,6 +9,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 KGEN = Path(os.environ.get("KGEN_EXECUTABLE", ROOT / "build/bin/kgen"))
+LICENCE = " ".join((ROOT / "LICENSE").read_text().split())
 
 
 def kgen_run(model, *flags):

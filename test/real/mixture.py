@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from comparison import ROOT, kgen_logits, kgen_run, loses_as_little
+from comparison import LICENCE, kgen_logits, kgen_run, loses_as_little
 from llama_cpp import LlamaCpp
 
 TOKENS = 128  # The most that is taken of each text.
@@ -47,7 +47,7 @@ def sort(items):
     middle = len(items) // 2
     return merge(sort(items[:middle]), sort(items[middle:]))
 """
-TEXTS = {"story": STORY, "licence": " ".join((ROOT / "LICENSE").read_text().split()), "science": SCIENCE, "code": CODE}
+TEXTS = {"story": STORY, "licence": LICENCE, "science": SCIENCE, "code": CODE}
 # The template's own system message would be three times as long as the rest of the prompt.
 QUESTION = ["-sys", "Be brief.", "-p", "What is the capital of France?"]
 ANSWER = "Paris"

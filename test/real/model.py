@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import torch
-from comparison import ROOT, divergence, kgen_logits, kgen_run, loses_as_little, prompt_ids
+from comparison import LICENCE, divergence, kgen_logits, kgen_run, loses_as_little, prompt_ids
 from llama_cpp import LlamaCpp
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -17,7 +17,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 folder, llama = map(Path, sys.argv[1:])
 peer, exact = LlamaCpp(llama, folder), folder / "f16.gguf"
 tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float)
-ids = tokenizer(" ".join((ROOT / "LICENSE").read_text().split()))["input_ids"][:128]
+ids = tokenizer(LICENCE)["input_ids"][:128]
 with torch.no_grad():
     wanted = model(torch.tensor([ids])).logits[0].numpy()
 
