@@ -1,83 +1,47 @@
-// Serves requests that join and leave: prompts are prefilled together, and all that are under way decode as one batch.
+// Serves requests that join and leave. One thread uses a generator at a time.
 #pragma once
 
-#include <algorithm>
-#include <list>
-
 #include "executor/engine.h"
-#include "executor/sampler.h"
+#include "executor/request.h"
+#include "executor/text/tokenizer.h"
 
 namespace kgen {
 
-/// The values are those of `kgen_stop`.
-enum class Stop : uint8_t { kNone, kEnd, kLength, kContext };
-std::string_view name_of(Stop stop);
-
-struct Request {
-  std::vector<Token> prompt;
-  int64_t limit = -1;  ///< Of new tokens; -1 goes on until a stop token or a full context.
-  Sampling sampling;
-  std::vector<Token> stop_tokens;
-  std::vector<Token> banned_tokens;  ///< They are never generated.
-};
-
 class Generator {
  public:
-  explicit Generator(Engine& engine) : engine_(engine), logits_(engine.vocabulary()) {}
+  /// With no tokenizer, outputs have no text, and stop strings are refused.
+  Generator(Engine& engine, const Tokenizer* tokenizer);
 
-  /// Refuses a prompt that the engine cannot take.
-  void check(std::span<const Token> prompt) const;
-  /// Checks the request, and queues it.
-  SequenceId submit(Request request);
-  void cancel(SequenceId id);
-  bool idle() const { return jobs_.empty(); }
-  size_t pending() const { return jobs_.size(); }
+  /// Refuses a request that could not run. It reads only what never changes, so any thread may call it at any time.
+  void check(const Request& request) const;
+  /// Checks the request, and queues it. The ids rise.
+  RequestId submit(Request request);
+  /// Frees its pages, and gives no more outputs for it. Refuses one that has ended.
+  void cancel(RequestId id);
+  bool idle() const;
+  size_t pending() const;
 
-  struct Output {
-    SequenceId request;
-    Token token;  ///< -1 for none, as with a stop token.
-    Stop stop;
-  };
-  /// One pass. It gives at most one output for each request, and none while a long prompt is being read. If it fails,
-  /// all requests are dropped.
+  /// Waits for one pass. It gives at most one output for each request, and none for one whose prompt is still being
+  /// read. A fault of one request is its last output. A fault of the device is thrown, and drops all requests.
   std::vector<Output> step();
-  /// Drops all requests, and gives every page of the cache back.
+  /// Drops all requests, and empties the cache.
   void clear();
 
- private:
-  struct Job {
-    SequenceId id;
-    SequenceId sequence;  ///< May be that of an earlier request whose tokens began the same way.
-    Request request;      ///< New tokens are added to its prompt.
-    /// Null while the card's picks will do. It is made when it is first needed, since its generator is large.
-    std::unique_ptr<Sampler> sampler;
-    int64_t made = 0;
-    bool started = false;  ///< Those that have started come first in the queue.
-
-    bool bans(Token token) const { return std::ranges::count(request.banned_tokens, token) > 0; }
-    bool samples_on_host() const { return sampler || !request.sampling.is_greedy(); }
+  struct Counts {
+    // As they are now.
+    int64_t running = 0;
+    int64_t waiting = 0;
+    int64_t used_pages = 0;    ///< By requests.
+    int64_t cached_pages = 0;  ///< By no request, and kept for a prompt that starts the same way.
+    int64_t free_pages = 0;
+    // Since the start.
+    int64_t passes = 0;
+    int64_t read_tokens = 0;    ///< Of prompts.
+    int64_t cached_tokens = 0;  ///< Of prompts, which did not have to be read.
+    int64_t generated_tokens = 0;
+    int64_t preemptions = 0;  ///< How often a request gave way in a full cache.
   };
-  using Jobs = std::vector<Job*>;
-
-  int64_t unread(const Job& job) const { return std::ssize(job.request.prompt) - engine_.pages().length(job.sequence); }
-  void admit();
-  std::vector<Output> prefill(const Jobs& jobs);
-  std::vector<Output> decode(Jobs jobs);
-  bool can_run_ahead(const Jobs& jobs) const;
-  Token sample(Job& job, int64_t row);
-  std::vector<Output> accept(const Jobs& jobs, const std::vector<Token>& picks);
-  void drop_pass_ahead();
-  void retire(SequenceId id);
-  void forget_last();
-
-  Engine& engine_;
-  std::list<Job> jobs_;
-  SequenceId next_id_ = 1;
-  std::vector<float> logits_;
-  Jobs ahead_;  ///< Those whose next pass is already on the card.
-  /// The last request to end keeps its pages until they are needed, so that a chat reads only its new turn.
-  SequenceId last_sequence_ = 0;
-  std::vector<Token> last_tokens_;
+  Counts counts() const;
 };
 
 }  // namespace kgen

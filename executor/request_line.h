@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "executor/sampler.h"
+#include "executor/request.h"
 #include "executor/text/chat.h"
 
 namespace kgen {
@@ -15,6 +15,9 @@ struct RequestSettings {
   Sampling sampling;
   int64_t limit = -1;            ///< Of new tokens; -1 is none.
   std::optional<uint64_t> seed;  ///< Without one, a fresh one is drawn.
+  std::vector<std::string> stop_strings;
+  std::optional<int> alternatives;  ///< As in Request, and so is the next.
+  bool shares_prefix = true;
 };
 
 struct RequestLine {

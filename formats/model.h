@@ -49,10 +49,11 @@ class GgufFiles {
 /// Limits of the kernels that `kgen model` makes.
 constexpr int kPageTokens = 64;
 constexpr int kMostChunkTokens = 4096;
-constexpr int kMostSequences = 64;
+constexpr int kMostSequences = 256;
 constexpr int64_t kMostContext = 1 << 21;
 constexpr int64_t kMostVocabulary = 1 << 22;
-constexpr int kMostStateSlots = kMostSequences + 1;
+constexpr int kMostStateSlots = 2 * kMostSequences;
+constexpr int kMostAlternatives = 20;  ///< The likeliest tokens whose log-probabilities a row can give.
 
 /// Few enough pages that 32 bits count the rows of a cache with this many heads.
 inline int64_t most_pages(int64_t heads) { return kMostContext / kPageTokens * 8 / std::max<int64_t>(heads, 8); }

@@ -3,7 +3,9 @@
 
 #include <unordered_map>
 
-#include "executor/pages.h"
+#include "executor/token.h"
+#include "formats/model.h"
+#include "support/error.h"
 
 namespace kgen {
 
