@@ -1,28 +1,36 @@
 #include "executor/engine.h"
 
-#include <bit>
 #include <cmath>
-#include <utility>
+
+#include "executor/host_sampler.h"
 
 namespace kgen {
-namespace {
-
-constexpr size_t kMostGraphs = 48;
-/// A page table is at least this wide, so that short sequences share one graph.
-constexpr int64_t kFewestPages = 4;
-
-}  // namespace
 
 Engine::Engine(const Model& model, const ModelOptions& options)
     : model_(model),
       options_(options),
       network_(model, options),
       pages_(network_.capacity()),
+      graphs_(network_, options_),
       reader_(last_card().device()),
-      picked_{Event(last_card().device()), Event(last_card().device())} {}
+      picked_{Event(last_card().device()), Event(last_card().device())} {
+  if (options.captures_ahead) capture_ahead();
+}
 
 Engine::~Engine() {
   for (const Card& card : network_.cards()) kgen_stream_synchronize(nullptr, card.stream());
+}
+
+/// The passes of a lone request with a short prompt.
+void Engine::capture_ahead() {
+  constexpr int64_t kShortestPrompt = 9;
+  const Capacity& capacity = network_.capacity();
+  for (int64_t tokens = kShortestPrompt; tokens <= std::min(capacity.chunk, kMostPaddedTokens); tokens++)
+    graphs_.expect(padded({.packed = true, .tokens = tokens, .sequences = 1}, tokens, capacity));
+  for (const bool draws : {false, samples_on_card()})
+    for (const int parity : {0, 1})
+      graphs_.expect(padded({.tokens = 1, .sequences = 1, .rows = 1, .draws = draws, .parity = parity}, 1, capacity));
+  graphs_.finish();
 }
 
 void Engine::check_tokens(std::span<const Token> tokens) const {
@@ -35,75 +43,85 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
 void Engine::check_room(std::span<const Feed> feeds) const {
   int64_t needed = 0;
   for (const Feed& feed : feeds) {
-    const int64_t length = pages_.length(feed.sequence) + std::ssize(feed.tokens);
-    needed += pages_.needed(feed.sequence, std::ssize(feed.tokens));
-    if (length > network_.context() || needed > pages_.free_pages())
+    const int64_t length = pages_.length(feed.sequence) + feed.count();
+    needed += pages_.needed(feed.sequence, feed.count());
+    if (length > network_.context() || needed > pages_.whole().available())
       refuse("a sequence of {} tokens does not fit the context of {}. Shorten it, or raise -c", length,
              network_.context());
   }
 }
 
-void Engine::start(std::span<const Feed> feeds, bool decode) {
+bool Engine::can_run_ahead() const {
+  const auto is_plain = [](const Row& row) { return row.draw.is_plain(); };
+  return flights_.empty() ||
+         (flights_.size() == 1 && (samples_on_card() || std::ranges::all_of(flights_[0].rows, is_plain)));
+}
+
+void Engine::start(std::span<const Feed> feeds) {
+  ensure(can_run_ahead(), "a pass starts too early");
   check_room(feeds);
-  PassShape shape{.decode = decode, .sequences = std::ssize(feeds), .parity = shape_.parity};
-  for (const Feed& feed : feeds) {
-    shape.tokens += std::ssize(feed.tokens);
-    shape.rows += feed.picks ? 1 : 0;
-    shape.pages = std::max(shape.pages, ceil_div(pages_.length(feed.sequence) + std::ssize(feed.tokens), kPageTokens));
-  }
-  const int64_t fewest = std::min(kFewestPages, ceil_div(network_.context(), kPageTokens));
-  shape.pages = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(shape.pages, fewest)));
-  shape.parity ^= shape.rows > 0 ? 1 : 0;
-  ensure(shape.tokens <= network_.chunk() && shape.sequences <= options_.sequences && uncollected_.size() < 2,
-         "a pass is too large or too early");
+  PassShape shape = shape_of(feeds, pages_, network_.capacity(), samples_on_card());
+  shape.parity = 1 - shape_.parity;
 
-  shape_ = shape;
-  fill_table(feeds);
-  run();
-  await_picks(shape);
-}
-
-void Engine::fill_table(std::span<const Feed> feeds) {
   std::vector<Pages::Growth> growths;
-  for (const Feed& feed : feeds) growths.push_back({.sequence = feed.sequence, .tokens = std::ssize(feed.tokens)});
+  for (const Feed& feed : feeds)
+    growths.push_back({.sequence = feed.sequence, .tokens = feed.count(), .checkpoint = feed.checkpoint});
   const std::vector<Pages::Move> moves = pages_.extend(growths);
+  table_ = Table(shape, feeds, moves, pages_, network_.capacity());
+  place_ids(feeds, shape);
+  shape_ = shape;
+  run();
 
-  const int64_t pools = std::ssize(network_.capacity().windows);
-  const TableLayout layout(shape_, pools);
-  table_.assign(layout.size(), -1);
+  Flight flight{.shape = shape};
   lengths_.clear();
-  const auto put = [&](int64_t at, int64_t value) { table_[at] = static_cast<int32_t>(value); };
-  int64_t token = 0;
-  int64_t row = 0;
-  for (int64_t b = 0; b < shape_.sequences; b++) {
-    const Feed& feed = feeds[b];
-    const int64_t length = lengths_.emplace_back(pages_.length(feed.sequence));
-    put(layout.starts() + b, token);
-    put(layout.lengths() + b, length);
-    put(layout.from() + b, moves[b].from);
-    put(layout.to() + b, moves[b].to);
-    for (int64_t pool = 0; pool < pools; pool++)
-      std::ranges::copy(pages_.table(feed.sequence, pool), table_.begin() + layout.pages(pool) + b * shape_.pages);
-    for (int64_t i = 0; i < std::ssize(feed.tokens); i++, token++) {
-      const int64_t position = length - std::ssize(feed.tokens) + i;
-      put(TableLayout::positions() + token, position);
-      for (int64_t pool = 0; pool < pools; pool++)
-        put(layout.slots(pool) + token, pages_.slot(feed.sequence, pool, position));
-      if (!shape_.decode) put(layout.ids() + token, feed.tokens[i]);
-    }
-    if (!feed.picks) continue;
-    put(layout.rows() + row, token - 1);
-    put(layout.row_starts() + row, row * vocabulary());
-    row++;
+  for (const Feed& feed : feeds) {
+    lengths_.push_back(pages_.length(feed.sequence));
+    if (feed.draw)
+      flight.rows.push_back(
+          {.draw = *feed.draw, .position = lengths_.back() - 1, .newest = feed.earlier_row ? -1 : feed.tokens.back()});
   }
+  await(std::move(flight));
 }
 
-void Engine::upload_table(const std::vector<int32_t>& table) {
-  for (const Card& card : network_.cards()) card.write(card.table(), table.data(), std::ssize(table) * 4);
-  table_on_card_ = table;
+/// The host writes the ids that it knows, and the card copies the others from the picks of the pass before.
+void Engine::place_ids(std::span<const Feed> feeds, const PassShape& shape) {
+  struct Run {
+    int64_t row;
+    int64_t token;
+    int64_t count;
+  };
+  std::vector<Token> ids;
+  std::vector<Run> runs;
+  for (const Feed& feed : feeds) {
+    ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
+    if (!feed.earlier_row) continue;
+    const Run* last = runs.empty() ? nullptr : &runs.back();
+    if (!last || last->row + last->count != *feed.earlier_row || last->token + last->count != std::ssize(ids))
+      runs.push_back({.row = *feed.earlier_row, .token = std::ssize(ids), .count = 0});
+    runs.back().count++;
+    ids.push_back(0);
+  }
+  const Card& last = last_card();
+  const bool one_card = network_.cards().size() == 1;
+  const bool same_rows = runs.size() == 1 && runs[0].row == 0 && runs[0].count == std::ssize(ids);
+  if (same_rows && one_card && samples_on_card()) return;
+
+  const auto picks_of = [&](const Run& run) { return last.picks(shape_.parity) + run.row * 4; };
+  for (const Run& run : one_card ? std::vector<Run>() : runs)
+    last.read(picks_of(run), &ids[run.token], run.count * 4, last.stream());
+  ids.resize(shape.tokens);
+  for (const Card& card : network_.cards()) card.write(card.ids(), ids.data(), shape.tokens * 4);
+  for (const Run& run : one_card ? runs : std::vector<Run>())
+    last.copy(last.ids() + run.token * 4, picks_of(run), run.count * 4);
 }
 
-void Engine::restore_table() { upload_table(table_); }
+void Engine::upload(const Table& table) {
+  for (const Card& card : network_.cards())
+    card.write(card.table(), table.words().data(), std::ssize(table.words()) * 4);
+  table_on_card_ = {};
+}
+
+void Engine::restore_table() { upload(table_); }
 
 /// Through the host, which works between any two cards. It waits for the first one's pass.
 void Engine::hand_over(const Card& from, const Card& to) {
@@ -113,84 +131,82 @@ void Engine::hand_over(const Card& from, const Card& to) {
 }
 
 void Engine::run() {
-  const std::deque<Card>& cards = network_.cards();
-  const auto enqueue = [&](const Card& card) {
-    for (const Call& call : card.calls(shape_)) card.enqueue(call);
-    if (shape_.decode) card.enqueue(card.advance_call(shape_));
-  };
-  if (replays_.size() >= kMostGraphs && !replays_.contains(shape_))
-    replays_.erase(std::ranges::min_element(replays_, {}, [](const auto& entry) { return entry.second.used; }));
-  Replay& replay = replays_[shape_];
-  // A prompt's last chunk has a length that may never come again.
-  const bool recurs = std::exchange(replay.used, ++passes_) != 0 || shape_.decode;
-  if (replay.graphs.empty()) cold_passes_++;
-  if (options_.graphs && recurs && replay.graphs.empty()) {
-    try {
-      for (const Card& card : cards) replay.graphs.emplace_back(card.stream(), [&] { enqueue(card); });
-    } catch (const Exception& error) {
-      replay.graphs.clear();
-      if (error.status() == KGEN_DEVICE_LOST) throw;
-      options_.warn(strf("capturing a graph failed, so kernels are launched one by one: {}", error.what()));
-      options_.graphs = false;
-    }
-  }
+  const std::shared_ptr<const Graphs::Replay> replay = graphs_.use(shape_);
+  if (!replay) cold_passes_++;
   // A decode pass leaves the next one's table behind, unless a page ends. Kernels read the table as const, which the
-  // end of a graph allows; between plain launches the copy does that.
-  if (table_ != table_on_card_ || replay.graphs.empty()) upload_table(table_);
+  // ends of graphs allow; beside plain launches the copy does that.
+  if (!replay || table_.words() != table_on_card_.words()) upload(table_);
+  const std::deque<Card>& cards = network_.cards();
   for (size_t i = 0; i < cards.size(); i++) {
-    if (i > 0) hand_over(cards[i - 1], cards[i]);
-    replay.graphs.empty() ? enqueue(cards[i]) : replay.graphs[i].launch(cards[i].stream());
+    const Card& card = cards[i];
+    if (i > 0) hand_over(cards[i - 1], card);
+    if (!replay) {
+      card.enqueue(shape_, Card::Stages::kAll, card.stream());
+      continue;
+    }
+    (*replay)[i].launch(card.stream());
+    if (!shape_.is_decode()) card.enqueue(shape_, Card::Stages::kAfterLayers, card.stream());
   }
-  const int64_t counters = TableLayout(shape_, std::ssize(network_.capacity().windows)).counters();
-  for (int64_t i = 0; shape_.decode && i < counters; i++) table_on_card_[i]++;
+  if (!replay || !shape_.is_decode()) return;
+  table_on_card_ = table_;
+  table_on_card_.advance();
 }
 
-void Engine::await_picks(const PassShape& shape) {
-  if (shape.rows == 0) return;
-  picked_[shape.parity].record(last_card().stream());
-  uncollected_.push_back(shape);
+void Engine::await(Flight flight) {
+  picked_[flight.shape.parity].record(last_card().stream());
+  flights_.push_back(std::move(flight));
 }
 
-void Engine::start_prefill(std::span<const Feed> feeds) { start(feeds, false); }
-
-void Engine::start_decode(std::span<const SequenceId> sequences, std::span<const Token> tokens) {
-  static constexpr std::array<Token, 1> kOnTheCard = {0};
-  ensure(tokens.empty() ? shape_.rows == std::ssize(sequences) : uncollected_.empty(), "decode has the wrong picks");
-  std::vector<Feed> feeds;
-  for (const SequenceId sequence : sequences) feeds.push_back({sequence, kOnTheCard, true});
-  const Card& first = network_.cards().front();
-  std::vector<Token> picks;
-  if (tokens.empty() && &first != &last_card()) {
-    picks.resize(sequences.size());
-    last_card().read(last_card().picks(shape_.parity), picks.data(), std::ssize(picks) * 4, last_card().stream());
-    tokens = picks;
+Pick Engine::pick_of(const Flight& flight, size_t index) const {
+  const Row& row = flight.rows[index];
+  Pick pick{.token = record_->best[index], .logit = record_->best_logits[index]};
+  if (!std::isfinite(pick.logit)) return pick;
+  if (!samples_on_card() && !row.draw.is_plain()) {
+    std::vector<float> logits(vocabulary());
+    read_logits(static_cast<int64_t>(index), 1, logits.data());
+    return draw_on_host(logits, row.draw, row.newest, row.position);
   }
-  if (!tokens.empty()) first.write(first.picks(shape_.parity), tokens.data(), std::ssize(tokens) * 4);
-  start(feeds, true);
+  if (!row.draw.alternatives) return pick;
+  LogProbabilities& result = pick.log_probabilities.emplace(LogProbabilities{.chosen = record_->best_values[index]});
+  const size_t each = alternatives_of(vocabulary());
+  for (size_t i = index * each; i < index * each + std::min<size_t>(*row.draw.alternatives, each); i++)
+    result.likeliest.push_back({.token = record_->likeliest[i], .value = record_->likeliest_values[i]});
+  return pick;
 }
 
-std::vector<Token> Engine::collect() {
-  const PassShape shape = uncollected_.front();
-  uncollected_.pop_front();
-  struct {
-    std::array<Token, kMostSequences> tokens;
-    std::array<float, kMostSequences> logits;
-  } picks{};
+std::vector<Pick> Engine::collect() {
+  const Flight flight = std::move(flights_.front());
+  flights_.pop_front();
+  const PassShape& shape = flight.shape;
   reader_.wait(picked_[shape.parity]);
-  last_card().read(last_card().picks(shape.parity), &picks, sizeof picks, reader_);
-  for (int64_t row = 0; row < shape.rows; row++) {
-    if (std::isfinite(picks.logits[row])) continue;
+  const size_t bytes = shape.ranks ? sizeof(PickRecord) : offsetof(PickRecord, best_values);
+  last_card().read(last_card().picks(shape.parity), record_.get(), static_cast<int64_t>(bytes), reader_);
+  std::vector<Pick> picks;
+  while (picks.size() < flight.rows.size()) picks.push_back(pick_of(flight, picks.size()));
+  return picks;
+}
+
+std::string Engine::fault_of(const Pick& pick) const {
+  if (std::isfinite(pick.logit)) return "";
+  return strf(
+      "the logit of token {} is {}, so generation stops. The weights of {} may be damaged: download or quantise it "
+      "again",
+      pick.token, pick.logit, model_.files.name());
+}
+
+std::vector<Pick> Engine::collect_finite() {
+  std::vector<Pick> picks = collect();
+  for (const Pick& pick : picks) {
+    if (std::isfinite(pick.logit)) continue;
     discard();
-    fail(Fault::kInvalidArtifact,
-         "the logit of token {} is {}, so generation stops. The weights of {} may be damaged: download or quantise it "
-         "again",
-         picks.tokens[row], picks.logits[row], model_.files.name());
+    fail(Fault::kInvalidArtifact, "{}", fault_of(pick));
   }
-  return {picks.tokens.begin(), picks.tokens.begin() + shape.rows};
+  return picks;
 }
 
 void Engine::discard() {
-  uncollected_.clear();
+  flights_.clear();
+  table_on_card_ = {};
   for (const Card& card : network_.cards()) card.stream().synchronize();
 }
 
@@ -201,40 +217,39 @@ void Engine::read_logits(int64_t row, int64_t count, float* to) const {
 
 Token Engine::prefill(SequenceId sequence, std::span<const Token> tokens) {
   check_tokens(tokens);
-  check_room({{{sequence, tokens, true}}});
-  for (; std::ssize(tokens) > network_.chunk(); tokens = tokens.subspan(network_.chunk()))
-    start_prefill({{{sequence, tokens.first(network_.chunk()), false}}});
-  start_prefill({{{sequence, tokens, true}}});
-  return collect()[0];
+  check_room({{{.sequence = sequence, .tokens = tokens}}});
+  while (!tokens.empty()) {
+    Feed feed{.sequence = sequence, .tokens = tokens.first(std::min(std::ssize(tokens), network_.chunk()))};
+    tokens = tokens.subspan(feed.tokens.size());
+    if (tokens.empty()) feed.draw.emplace();
+    start({&feed, 1});
+    if (flights_.size() > 1) collect();
+  }
+  return collect_finite().at(0).token;
 }
 
 /// Of some tokens of the latest pass.
 void Engine::score_rows(int64_t first, int64_t count, float* logits) {
   PassShape shape = shape_;
   shape.rows = count;
-  const TableLayout layout(shape, std::ssize(network_.capacity().windows));
-  std::vector<int32_t> table(layout.size());
-  for (int32_t row = 0; row < count; row++) {
-    table[layout.rows() + row] = static_cast<int32_t>(first + row);
-    table[layout.row_starts() + row] = static_cast<int32_t>(row * vocabulary());
-  }
-  upload_table(table);
-  for (const Call& call : last_card().calls(shape, network_.plan().layers)) last_card().enqueue(call);
-  await_picks(shape);
-  collect();
+  upload(Table(shape, first, network_.capacity()));
+  last_card().enqueue(shape, Card::Stages::kAfterLayers, last_card().stream());
+  await({.shape = shape, .rows = std::vector<Row>(count)});
+  collect_finite();
   read_logits(0, count, logits);
 }
 
 void Engine::score(std::span<const Token> tokens, const std::function<void(int64_t, std::span<const float>)>& take) {
   constexpr SequenceId kOwn = -1;
-  const std::shared_ptr<void> forget(nullptr, [&](void*) { truncate(kOwn, 0); });
+  const std::shared_ptr<void> forget(nullptr, [&](void*) { pages_.release(kOwn); });
   check_tokens(tokens);
-  check_room({{{kOwn, tokens, false}}});
+  check_room({{{.sequence = kOwn, .tokens = tokens}}});
   const int64_t most_rows = network_.capacity().rows();
   std::vector<float> logits(most_rows * vocabulary());
   for (int64_t first = 0; first < std::ssize(tokens); first += network_.chunk()) {
     const int64_t count = std::min(network_.chunk(), std::ssize(tokens) - first);
-    start_prefill({{{kOwn, tokens.subspan(first, count), false}}});
+    start({{{.sequence = kOwn, .tokens = tokens.subspan(first, count)}}});
+    collect();
     for (int64_t row = 0; row < count; row++) {
       if (row % most_rows == 0) score_rows(row, std::min(most_rows, count - row), logits.data());
       take(first + row, std::span(logits).subspan(row % most_rows * vocabulary(), vocabulary()));

@@ -1,181 +1,127 @@
 #include "executor/generator.h"
 
-#include <cmath>
-#include <utility>
+#include <ranges>
+#include <set>
 
 namespace kgen {
+namespace {
+
+void check_stop_strings(const std::vector<std::string>& strings) {
+  if (strings.size() > kMostStopStrings)
+    refuse("there are {} stop strings. Give at most {}", strings.size(), kMostStopStrings);
+  for (const std::string& string : strings) {
+    if (string.empty() || string.size() > kLongestStopString)
+      refuse("a stop string has {} bytes. Give each from 1 to {}", string.size(), kLongestStopString);
+    if (as_utf8(string) != string)
+      refuse("the stop string '{}' is not UTF-8, as replies are. Convert it", printable(string));
+  }
+}
+
+}  // namespace
 
 std::string_view name_of(Stop stop) {
-  constexpr std::array kNames = {"none", "end", "length", "context"};
+  constexpr std::array kNames = {"none", "end", "length", "context", "string", "error"};
   return kNames[static_cast<size_t>(stop)];
 }
 
-void Generator::check(std::span<const Token> prompt) const {
+void Generator::check(const Request& request) const {
+  const std::vector<Token>& prompt = request.prompt;
   if (prompt.empty()) refuse("the prompt has no tokens. Give some text");
   engine_.check_tokens(prompt);
   if (std::ssize(prompt) > engine_.network().context())
     refuse("the prompt has {} tokens, and the context holds {}. Shorten it, or raise -c", prompt.size(),
            engine_.network().context());
+  request.sampling.check(engine_.vocabulary());
+  check_stop_strings(request.stop_strings);
+  if (!tokenizer_ && !request.stop_strings.empty())
+    refuse("stop strings need a tokenizer, and kgen lacks that of {}. Leave them out", engine_.model().files.name());
+  if (const int count = request.alternatives.value_or(0); count < 0 || count > kMostAlternatives)
+    refuse("the log-probabilities of {} tokens are asked for. Ask for 0 to {}", count, kMostAlternatives);
+
+  std::set<Token> banned(request.banned_tokens.begin(), request.banned_tokens.end());
+  for (const auto& [token, bias] : request.sampling.biases)
+    if (bias < -kLargestBias) banned.insert(token);
+  if (std::distance(banned.begin(), banned.lower_bound(static_cast<Token>(engine_.vocabulary()))) ==
+      engine_.vocabulary())
+    refuse("every token is banned, so none can be drawn. Ban fewer");
 }
 
-SequenceId Generator::submit(Request request) {
-  check(request.prompt);
-  request.sampling.check();
-  jobs_.push_back({.id = next_id_, .sequence = next_id_, .request = std::move(request)});
-  return next_id_++;
+RequestId Generator::submit(Request request) {
+  check(request);
+  // A tokenizer may have more tokens than the model has logits.
+  std::erase_if(request.banned_tokens, [&](Token token) { return token >= engine_.vocabulary(); });
+  const RequestId id = next_id_++;
+  if (tokenizer_)
+    texts_.emplace(id, Text{.words = Detokenizer(*tokenizer_, request.starts_text, request.shown_tokens),
+                            .stops = StopStrings(request.stop_strings)});
+  scheduler_.add(id, std::move(request));
+  return id;
 }
 
-void Generator::drop_pass_ahead() {
-  if (ahead_.empty()) return;
-  for (const Job* job : std::exchange(ahead_, {})) engine_.truncate(job->sequence, std::ssize(job->request.prompt) - 1);
-  engine_.discard();
+void Generator::cancel(RequestId id) {
+  if (!scheduler_.jobs().contains(id)) refuse("there is no request {}. It has ended, or was never submitted", id);
+  scheduler_.remove(id);
+  texts_.erase(id);
 }
-
-void Generator::forget_last() {
-  engine_.truncate(std::exchange(last_sequence_, 0), 0);
-  last_tokens_.clear();
-}
-
-void Generator::retire(SequenceId id) {
-  const auto job = std::ranges::find(jobs_, id, &Job::id);
-  if (job == jobs_.end()) refuse("there is no request {}. It has ended, or was never submitted", id);
-  drop_pass_ahead();
-  forget_last();
-  last_sequence_ = job->sequence;
-  last_tokens_ = std::move(job->request.prompt);
-  jobs_.erase(job);
-}
-
-void Generator::cancel(SequenceId id) { retire(id); }
 
 void Generator::clear() {
-  for (const Job& job : jobs_) engine_.truncate(job.sequence, 0);
-  jobs_.clear();
-  ahead_.clear();
-  forget_last();
-  engine_.discard();
+  texts_.clear();
+  scheduler_.clear();
 }
 
-/// Starts waiting jobs in order, while their prompts fit.
-void Generator::admit() {
-  int64_t running = 0;
-  int64_t promised = 0;
-  for (Job& job : jobs_) {
-    if (!job.started) {
-      if (running == engine_.sequences()) return;
-      // Only when it will run alone, so that a request's result does not depend on which of a batch ended last.
-      if (last_sequence_ != 0 && engine_.sequences() == 1) {
-        const std::vector<Token>& prompt = job.request.prompt;
-        engine_.truncate(last_sequence_, std::min(std::ranges::mismatch(prompt, last_tokens_).in1 - prompt.begin(),
-                                                  std::ssize(prompt) - 1));
-        job.sequence = std::exchange(last_sequence_, 0);
-      }
-      forget_last();
-      if (running > 0 &&
-          promised + engine_.pages().needed(job.sequence, unread(job) + 1) > engine_.pages().free_pages())
-        return;
-      drop_pass_ahead();
-      job.started = true;
-    }
-    running++;
-    promised += engine_.pages().needed(job.sequence, unread(job) + 1);
+Output Generator::output_of(const Job& job, Pick pick) {
+  const Request& request = job.request;
+  Output output{.request = job.id, .cached_tokens = job.cached_tokens, .error = engine_.fault_of(pick)};
+  if (!output.error.empty()) {
+    output.stop = Stop::kError;
+  } else if (request.limit == 0) {
+    output.stop = Stop::kLength;
+  } else if (std::ranges::count(request.stop_tokens, pick.token) > 0) {
+    output.stop = Stop::kEnd;
+  } else {
+    output.token = pick.token;
+    output.log_probabilities = std::move(pick.log_probabilities);
+    generated_tokens_++;
+    if (job.size() > engine_.network().context()) output.stop = Stop::kContext;
+    if (job.made == request.limit) output.stop = Stop::kLength;
   }
+  if (!tokenizer_) return output;
+
+  Text& text = texts_.at(job.id);
+  const bool ends = output.stop != Stop::kNone;
+  output.text = text.words.add(output.token);
+  if (ends) output.text += text.words.finish();
+  output.text = text.stops.add(output.text);
+  if (ends) output.text += text.stops.finish();
+  if (text.stops.found() && output.stop != Stop::kError) output.stop = Stop::kString;
+  return output;
 }
 
-Token Generator::sample(Job& job, int64_t row) {
-  if (!job.sampler) job.sampler = std::make_unique<Sampler>(job.request.sampling);
-  engine_.read_logits(row, 1, logits_.data());
-  for (const Token token : job.request.banned_tokens) logits_[token] = -HUGE_VALF;
-  return job.sampler->sample(logits_, job.request.prompt);
-}
-
-std::vector<Generator::Output> Generator::accept(const Jobs& jobs, const std::vector<Token>& picks) {
+std::vector<Output> Generator::step() try {
   std::vector<Output> outputs;
-  for (size_t row = 0; row < jobs.size(); row++) {
-    Job& job = *jobs[row];
-    Request& r = job.request;
-    const bool on_host = job.samples_on_host() || job.bans(picks[row]);
-    const Token token = on_host ? sample(job, static_cast<int64_t>(row)) : picks[row];
-    r.prompt.push_back(token);
-    const bool ends = std::ranges::count(r.stop_tokens, token) > 0;
-    const Stop stop = r.limit == 0                                         ? Stop::kLength
-                      : ends                                               ? Stop::kEnd
-                      : ++job.made == r.limit                              ? Stop::kLength
-                      : std::ssize(r.prompt) > engine_.network().context() ? Stop::kContext
-                                                                           : Stop::kNone;
-    outputs.push_back({job.id, ends || r.limit == 0 ? -1 : token, stop});
-  }
+  for (Scheduler::Result& result : scheduler_.step()) outputs.push_back(output_of(result.job, std::move(result.pick)));
   for (const Output& output : outputs)
-    if (output.stop != Stop::kNone) retire(output.request);
+    if (output.stop != Stop::kNone) cancel(output.request);
   return outputs;
-}
-
-std::vector<Generator::Output> Generator::prefill(const Jobs& jobs) {
-  std::vector<Engine::Feed> feeds;
-  Jobs complete;
-  int64_t room = engine_.network().chunk();
-  for (Job* job : jobs) {
-    const int64_t count = std::min(unread(*job), room);
-    if (count == 0) break;
-    feeds.push_back(
-        {job->sequence, std::span(job->request.prompt).last(unread(*job)).first(count), count == unread(*job)});
-    if (feeds.back().picks) complete.push_back(job);
-    room -= count;
-  }
-  engine_.start_prefill(feeds);
-  return complete.empty() ? std::vector<Output>() : accept(complete, engine_.collect());
-}
-
-/// Whether the pass after the one on the card can follow it unseen. If a stop token comes, it is dropped.
-bool Generator::can_run_ahead(const Jobs& jobs) const {
-  int64_t needed = 0;
-  for (const Job* job : jobs) {
-    needed += engine_.pages().needed(job->sequence, 1);
-    if (job->samples_on_host() || job->made + 1 == job->request.limit ||
-        engine_.pages().length(job->sequence) == engine_.network().context())
-      return false;
-  }
-  return needed <= engine_.pages().free_pages() && engine_.pages().can_undo(std::ssize(jobs));
-}
-
-std::vector<Generator::Output> Generator::decode(Jobs jobs) {
-  const auto needed = [&] {
-    int64_t pages = 0;
-    for (const Job* job : jobs) pages += engine_.pages().needed(job->sequence, 1);
-    return pages;
-  };
-  if (ahead_.empty() && needed() > engine_.pages().free_pages()) forget_last();
-  // In a full cache the youngest give way, and are read again later.
-  for (; ahead_.empty() && needed() > engine_.pages().free_pages(); jobs.pop_back()) {
-    engine_.truncate(jobs.back()->sequence, 0);
-    jobs.back()->started = false;
-  }
-  std::vector<SequenceId> sequences;
-  std::vector<Token> tokens;
-  for (const Job* job : jobs) sequences.push_back(job->sequence), tokens.push_back(job->request.prompt.back());
-  if (std::exchange(ahead_, {}).empty()) engine_.start_decode(sequences, tokens);
-  if (can_run_ahead(jobs)) engine_.start_decode(sequences, {}), ahead_ = jobs;
-  const std::vector<Token> picks = engine_.collect();
-  for (size_t row = 0; row < jobs.size() && !ahead_.empty(); row++) {
-    if (!jobs[row]->bans(picks[row])) continue;
-    // The pass ahead has taken the banned pick and replaced the logits, so the next step runs this pass again.
-    jobs[row]->sampler = std::make_unique<Sampler>(jobs[row]->request.sampling);
-    drop_pass_ahead();
-    return {};
-  }
-  return accept(jobs, picks);
-}
-
-std::vector<Generator::Output> Generator::step() try {
-  admit();
-  Jobs reading;
-  Jobs writing;
-  for (auto job = jobs_.begin(); job != jobs_.end() && job->started; ++job)
-    (unread(*job) > 1 || job->made == 0 ? reading : writing).push_back(&*job);
-  return !reading.empty() ? prefill(reading) : !writing.empty() ? decode(writing) : std::vector<Output>();
 } catch (...) {
   clear();
   throw;
+}
+
+Generator::Counts Generator::counts() const {
+  const PagePool& pages = engine_.pages().whole();
+  const Scheduler::Totals& totals = scheduler_.totals();
+  const int64_t running = std::ranges::count_if(std::views::values(scheduler_.jobs()), &Job::started);
+  return {.running = running,
+          .waiting = std::ssize(scheduler_.jobs()) - running,
+          .used_pages = pages.size() - pages.available(),
+          .cached_pages = pages.idle_count(),
+          .free_pages = pages.free_count(),
+          .passes = totals.passes,
+          .read_tokens = totals.read_tokens,
+          .cached_tokens = totals.cached_tokens,
+          .generated_tokens = generated_tokens_,
+          .preemptions = totals.preemptions};
 }
 
 }  // namespace kgen

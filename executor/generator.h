@@ -1,16 +1,16 @@
 // Serves requests that join and leave. One thread uses a generator at a time.
 #pragma once
 
-#include "executor/engine.h"
-#include "executor/request.h"
-#include "executor/text/tokenizer.h"
+#include "executor/scheduler.h"
+#include "executor/stop_strings.h"
+#include "executor/text/chat.h"
 
 namespace kgen {
 
 class Generator {
  public:
   /// With no tokenizer, outputs have no text, and stop strings are refused.
-  Generator(Engine& engine, const Tokenizer* tokenizer);
+  Generator(Engine& engine, const Tokenizer* tokenizer) : engine_(engine), tokenizer_(tokenizer), scheduler_(engine) {}
 
   /// Refuses a request that could not run. It reads only what never changes, so any thread may call it at any time.
   void check(const Request& request) const;
@@ -18,8 +18,8 @@ class Generator {
   RequestId submit(Request request);
   /// Frees its pages, and gives no more outputs for it. Refuses one that has ended.
   void cancel(RequestId id);
-  bool idle() const;
-  size_t pending() const;
+  bool idle() const { return scheduler_.jobs().empty(); }
+  size_t pending() const { return scheduler_.jobs().size(); }
 
   /// Waits for one pass. It gives at most one output for each request, and none for one whose prompt is still being
   /// read. A fault of one request is its last output. A fault of the device is thrown, and drops all requests.
@@ -42,6 +42,21 @@ class Generator {
     int64_t preemptions = 0;  ///< How often a request gave way in a full cache.
   };
   Counts counts() const;
+
+ private:
+  struct Text {
+    Detokenizer words;
+    StopStrings stops;
+  };
+
+  Output output_of(const Job& job, Pick pick);
+
+  Engine& engine_;
+  const Tokenizer* tokenizer_;
+  Scheduler scheduler_;
+  std::map<RequestId, Text> texts_;
+  RequestId next_id_ = 1;
+  int64_t generated_tokens_ = 0;
 };
 
 }  // namespace kgen

@@ -57,11 +57,11 @@ double microseconds_of(const Card& card, const std::function<void()>& enqueue) {
 
 int repeats(const Card& card) { return card.device().info().simulated != 0 ? 1 : 5; }
 
-/// Without `advance`, a pass can be repeated.
 void profile_card(const Engine& engine, const Card& card, Profile& profile) {
-  const std::vector<Call> calls = card.calls(engine.last_shape());
+  std::vector<Call> calls;
+  card.for_each_call(engine.last_shape(), Card::Stages::kRepeatable, [&](const Call& call) { calls.push_back(call); });
   const Graph graph(card.stream(), [&] {
-    for (const Call& call : calls) card.enqueue(call);
+    for (const Call& call : calls) card.enqueue(call, card.stream());
   });
   const auto replay = [&] {
     for (int i = 0; i < repeats(card); i++) graph.launch(card.stream());
@@ -74,7 +74,7 @@ void profile_card(const Engine& engine, const Card& card, Profile& profile) {
   if (repeats(card) > 1) replay();  // Keeps the card busy while the host queues the steps.
   events[0].record(card.stream());
   for (size_t i = 0; i < calls.size(); i++) {
-    card.enqueue(calls[i]);
+    card.enqueue(calls[i], card.stream());
     events[i + 1].record(card.stream());
   }
   for (size_t i = 0; i < calls.size(); i++) {
@@ -94,7 +94,7 @@ double read_limit(Engine& engine) {
   double best = HUGE_VAL;
   for (int i = 0; i < repeats(card); i++) {
     best = std::min(best, microseconds_of(card, [&] {
-                      for (int j = 0; j < repeats(card); j++) card.enqueue(call);
+                      for (int j = 0; j < repeats(card); j++) card.enqueue(call, card.stream());
                     }));
   }
   return static_cast<double>(bytes_of(call.arguments[0])) * repeats(card) / best;
@@ -103,7 +103,7 @@ double read_limit(Engine& engine) {
 Profile profile_last_pass(Engine& engine) {
   const PassShape shape = engine.last_shape();
   engine.restore_table();
-  Profile profile{.title = strf("{} of {} token{}", shape.decode ? "decode" : "prefill", shape.tokens,
+  Profile profile{.title = strf("{} of {} token{}", shape.is_decode() ? "decode" : "prefill", shape.tokens,
                                 shape.tokens == 1 ? "" : "s"),
                   .limit = read_limit(engine)};
   for (const Card& card : engine.network().cards()) profile_card(engine, card, profile);

@@ -55,6 +55,8 @@ constexpr int64_t kMostVocabulary = 1 << 22;
 constexpr int kMostStateSlots = 2 * kMostSequences;
 constexpr int kMostAlternatives = 20;  ///< The likeliest tokens whose log-probabilities a row can give.
 
+inline int64_t alternatives_of(int64_t vocabulary) { return std::min<int64_t>(vocabulary, kMostAlternatives); }
+
 /// Few enough pages that 32 bits count the rows of a cache with this many heads.
 inline int64_t most_pages(int64_t heads) { return kMostContext / kPageTokens * 8 / std::max<int64_t>(heads, 8); }
 

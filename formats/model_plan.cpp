@@ -44,6 +44,7 @@ void from_json(const Json& json, Binding& binding) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, kernel, role, layer, bindings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pass, cache, guard, stages, streams)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingStages, rank, edit, draw, report)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assumption, key, item, fallback, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelPlan, architecture, layers, vocabulary, most_context, assumptions, bindings,
                                    passes, advance, read)
@@ -62,6 +63,9 @@ bool is_valid(const ModelPlan& plan) {
     return std::ssize(pass.streams) - 1 == plan.layers && std::ranges::all_of(pass.streams, known) &&
            std::ranges::all_of(pass.stages, valid_stage) && std::ranges::is_sorted(pass.stages, {}, &Stage::layer);
   };
+  const std::optional<SamplingStages>& s = plan.sampling;
+  if (s && !std::ranges::all_of(std::array{s->rank, s->edit, s->draw, s->report}, valid_stage)) return false;
+  if (plan.most_sequences < 1 || plan.most_sequences > kMostSequences) return false;
   return plan.layers > 0 && plan.vocabulary > 0 && plan.most_context > 0 && plan.most_context <= kMostContext &&
          std::ranges::all_of(plan.bindings, valid_binding) && std::ranges::all_of(plan.passes, valid_pass) &&
          valid_stage(plan.advance) && valid_stage(plan.read);
@@ -76,13 +80,20 @@ size_t BindingIndex::operator()(const Binding& binding) {
 }
 
 std::string write_model_plan(const ModelPlan& plan) {
-  return Json(plan).dump(-1, ' ', false, Json::error_handler_t::replace);
+  Json json = plan;
+  json["most_sequences"] = plan.most_sequences;
+  if (plan.sampling) json["sampling"] = *plan.sampling;
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 ModelPlan read_model_plan(std::string_view text, const std::string& name) {
   std::string why = "it names what is not there";
   try {
-    auto plan = Json::parse(text).get<ModelPlan>();
+    const Json json = Json::parse(text);
+    auto plan = json.get<ModelPlan>();
+    // A plan may lack these two.
+    plan.most_sequences = json.value("most_sequences", plan.most_sequences);
+    if (json.contains("sampling")) plan.sampling = json["sampling"].get<SamplingStages>();
     if (is_valid(plan)) return plan;
   } catch (const Json::exception& error) {
     why = printable(error.what(), 200);

@@ -4,7 +4,7 @@
 // The executor gives the kernels' dimensions these values:
 //   T  tokens of the pass      B  its sequences             R  its rows of logits
 //   P  columns of a page table N  pages of a stage's cache  Z  slots of a recurrent state
-//   C  counters to advance     L  rows of weights to read
+//   C  counters to advance     L  rows of weights to read   E  edits of the logits
 #pragma once
 
 #include <set>
@@ -44,12 +44,29 @@ constexpr const char* kLengths = "lengths";
 constexpr const char* kStarts = "starts";
 constexpr const char* kFrom = "from";  ///< The slots that recurrent states are read from.
 constexpr const char* kTo = "to";
-constexpr const char* kRows = "rows";  ///< The tokens that get logits.
-constexpr const char* kRowStarts = "row_starts";
-constexpr const char* kCounters = "counters";  ///< All that goes up by one from token to token.
+constexpr const char* kRows = "rows";             ///< The tokens that get logits.
+constexpr const char* kRowStarts = "row_starts";  ///< Only plans with no sampling stages take these.
+constexpr const char* kCounters = "counters";     ///< All that goes up by one from token to token.
 constexpr const char* kLogits = "logits";
 constexpr const char* kBest = "best";
 constexpr const char* kBestLogits = "best_logits";
+// How each row is drawn, and the edits of all rows. models/passes.kg gives them their meaning.
+constexpr const char* kSeeds = "seeds";
+constexpr const char* kTemperatures = "temperatures";
+constexpr const char* kTopK = "top_k";
+constexpr const char* kTopP = "top_p";
+constexpr const char* kMinP = "min_p";
+constexpr const char* kRepeatPenalties = "repeat_penalties";
+constexpr const char* kPresencePenalties = "presence_penalties";
+constexpr const char* kFrequencyPenalties = "frequency_penalties";
+constexpr const char* kEditRows = "edit_rows";
+constexpr const char* kEditTokens = "edit_tokens";
+constexpr const char* kEditCounts = "edit_counts";
+constexpr const char* kEditBiases = "edit_biases";
+// Log-probabilities: that of the token which was drawn, and the likeliest tokens with theirs.
+constexpr const char* kBestValues = "best_values";
+constexpr const char* kLikeliest = "likeliest";
+constexpr const char* kLikeliestValues = "likeliest_values";
 constexpr const char* kWords = "words";  ///< All of a card's weights, to time a plain read.
 }  // namespace fields
 
@@ -81,15 +98,27 @@ struct Assumption {
   auto operator<=>(const Assumption&) const = default;
 };
 
+/// A pass ends with a stage that picks the largest logit. `draw` takes its place where a row samples, and the others
+/// run where a row needs them.
+struct SamplingStages {
+  Stage rank;
+  Stage edit;
+  Stage draw;
+  Stage report;
+};
+
 struct ModelPlan {
   std::string architecture;
   int layers = 0;
   int64_t vocabulary = 0;
   int64_t most_context = kMostContext;
+  int64_t most_sequences = 64;  ///< This is the limit of plans that state none.
   std::set<Assumption> assumptions;
   std::vector<Binding> bindings;
   /// The first with the right type of cache, and whose guard holds, runs.
   std::vector<Pass> passes;
+  /// Without them the host samples, and a pass does not leave its picks as the next one's ids.
+  std::optional<SamplingStages> sampling;
   Stage advance;  ///< It follows a decode pass, and makes the counters those of the next one.
   Stage read;
 };

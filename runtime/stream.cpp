@@ -65,6 +65,8 @@ std::shared_ptr<Graph> Stream::end_capture() {
     result = driver.capture_end(native, &recorded);
     if (result == cu::kSuccess && !ending->first_error)
       result = driver.graph_instantiate(&graph->native, recorded, nullptr, nullptr, 0);
+    // Otherwise the graph's first launch would wait for this.
+    if (graph->native && driver.graph_upload) result = driver.graph_upload(graph->native, native);
     if (recorded) driver.graph_destroy(recorded);
   });
   device->unload_waiting_modules();

@@ -218,6 +218,10 @@ cu::Result cuGraphInstantiate_v2(cu::GraphExec* executable, cu::Graph graph, voi
   });
 }
 
+cu::Result cuGraphUpload(cu::GraphExec executable, cu::Stream /*stream*/) {
+  return call(__func__, [&] { driver().executables.at(executable); });
+}
+
 cu::Result cuGraphLaunch(cu::GraphExec executable, cu::Stream stream) {
   return call(__func__, [&] {
     enqueue(stream, [graph = driver().executables.at(executable)] {

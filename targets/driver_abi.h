@@ -188,6 +188,7 @@ struct LaunchConfig {
   X(event_synchronize, cuEventSynchronize, 110, (kgen::cu::Event)) \
   X(event_elapsed, cuEventElapsedTime, 110, (float*, kgen::cu::Event, kgen::cu::Event)) \
   X(graph_instantiate, cuGraphInstantiate_v2, 110, (kgen::cu::GraphExec*, kgen::cu::Graph, void**, char*, size_t)) \
+  X(graph_upload, cuGraphUpload, 111, (kgen::cu::GraphExec, kgen::cu::Stream)) \
   X(graph_launch, cuGraphLaunch, 110, (kgen::cu::GraphExec, kgen::cu::Stream)) \
   X(graph_destroy, cuGraphDestroy, 110, (kgen::cu::Graph)) \
   X(graph_exec_destroy, cuGraphExecDestroy, 110, (kgen::cu::GraphExec))

@@ -134,20 +134,27 @@ class Binder {
     return stage;
   }
 
-  /// The kernels of passes.kg. Their parameters are named after fields, but for those that the host never reads.
+  /// The parameters of passes.kg are named after fields, but for two that the host never reads.
+  static Binding common_binding(const std::string& parameter) {
+    constexpr std::string_view kNext = "next_";
+    if (parameter == "sums" || parameter == "log_probabilities") return {.name = parameter};
+    return field(parameter.starts_with(kNext) ? parameter.substr(kNext.size()) : parameter);
+  }
+
   void add_common_stages() {
     ModelPlan& plan = result_.plan;
-    static_assert(kMostSequences == 64, "passes.kg has this bound too");
-    Defines defines({strf("V={}", plan.vocabulary)});
+    static_assert(kMostSequences == 256 && kMostChunkTokens == 4096, "passes.kg has these bounds too");
+    plan.most_sequences = kMostSequences;
+    Defines defines({strf("V={}", plan.vocabulary), strf("K={}", alternatives_of(plan.vocabulary))});
     std::map<std::string, Stage> stages;
     for (const ParsedKernel& parsed : parse(built_in_source("passes.kg"), defines)) {
       StageKernel part{.role = signature_of(parsed).name, .kernel = std::get<OpKernel>(parsed)};
-      for (const Parameter& p : part.kernel.signature.parameters)
-        part.bindings.push_back(p.name == "sums" ? Binding{.name = p.name}
-                                                 : field(p.name == "next_counters" ? fields::kCounters : p.name));
+      for (const Parameter& p : part.kernel.signature.parameters) part.bindings.push_back(common_binding(p.name));
       stages[signature_of(parsed).name] = add_stage(std::move(part), plan.layers);
     }
     for (Pass& pass : plan.passes) pass.stages.push_back(stages.at("pick"));
+    plan.sampling = {
+        .rank = stages.at("rank"), .edit = stages.at("edit"), .draw = stages.at("draw"), .report = stages.at("report")};
     plan.advance = stages.at("advance");
     plan.read = stages.at("read");
   }

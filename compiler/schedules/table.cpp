@@ -32,6 +32,7 @@ std::vector<Schedule> all_schedules() {
       {.name = "rows", .works = {kReductions}, .tuned = false, .knobs = {"rows.values"}, .offer = whole_rows},
       {.name = "cumsum", .works = {kScan}, .tuned = false, .offer = running_sums},
       {.name = "topk", .works = {kScan}, .tuned = false, .offer = largest_ids},
+      {.name = "nucleus", .works = {kScan}, .tuned = false, .offer = likeliest_elements},
       {.name = "causal_conv", .works = {kConvolution}, .tuned = false, .knobs = {"conv.tokens"}, .offer = causal_conv},
       {.name = "delta_chunks",
        .works = {kDeltaRule},
@@ -139,7 +140,7 @@ bool has_lowering(const OpDef& op) {
     case Access::kView: return view_lowerings().contains(op.name);
     case Access::kGather: return gather_lowerings().contains(op.name);
     case Access::kReduction: return reduction_lowerings().contains(op.name);
-    case Access::kRow: return op.name == kCumsum || op.name == kTopk;
+    case Access::kRow: return op.name == kCumsum || op.name == kTopk || op.name == kNucleus;
     case Access::kRecurrence: return op.name == ops::kCausalConv || op.name == ops::kDeltaRule;
     case Access::kEffect: return op.name == ops::kStore || op.name == ops::kAssign;
     default: return true;

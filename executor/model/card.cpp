@@ -39,8 +39,15 @@ Card::Card(const Part& part, const Bundle& bundle, const Device& device)
     passes_.push_back(&pass);
     for (const Stage& stage : stages_of(pass)) add_stage(stage, bundle);
   }
+  for (const Stage& stage : sampling_stages()) add_stage(stage, bundle);
   add_stage(part.plan.advance, bundle);
   add_stage(part.plan.read, bundle);
+}
+
+std::vector<Stage> Card::sampling_stages() const {
+  const std::optional<SamplingStages>& stages = part_.plan.sampling;
+  if (!stages || !has_logits()) return {};
+  return {stages->rank, stages->edit, stages->draw, stages->report};
 }
 
 void Card::add_stage(const Stage& stage, const Bundle& bundle) {
@@ -94,8 +101,8 @@ std::span<const Stage> Card::stages_of(const Pass& pass) const {
 
 const Pass& Card::pass_for(const PassShape& shape) const {
   for (const Pass* pass : passes_) {
-    const int64_t most_tokens = pass->guard == Pass::Guard::kOneToken ? 1 : shape.sequences;
-    if (pass->guard == Pass::Guard::kAny || shape.tokens <= most_tokens) return *pass;
+    if (pass->guard == Pass::Guard::kAny) return *pass;
+    if (!shape.packed && (pass->guard == Pass::Guard::kOneTokenEach || shape.tokens == 1)) return *pass;
   }
   bad_plan(strf("has no pass for {} tokens", shape.tokens));
 }
@@ -115,16 +122,20 @@ int64_t Card::input_bytes(const PassShape& shape) const {
   return 0;
 }
 
+int64_t Card::window_of(const Stage& stage) const {
+  for (const size_t id : stage.bindings)
+    if (part_.plan.bindings[id].kind == Kind::kCache) return part_.plan.bindings[id].window;
+  return 0;
+}
+
 Call Card::shaped(const Stage& stage, const PassShape& shape, const Capacity& capacity) const {
   constexpr int64_t kReadRowBytes = 32768;
-  int64_t window = 0;
-  for (const size_t id : stage.bindings)
-    if (part_.plan.bindings[id].kind == Kind::kCache) window = part_.plan.bindings[id].window;
   const std::map<std::string_view, int64_t> dims = {{"T", shape.tokens},
                                                     {"B", shape.sequences},
                                                     {"P", shape.pages},
                                                     {"R", shape.rows},
-                                                    {"N", capacity.pages(window)},
+                                                    {"E", shape.edits},
+                                                    {"N", capacity.pages(window_of(stage))},
                                                     {"Z", capacity.state_slots()},
                                                     {"C", TableLayout(shape, std::ssize(capacity.windows)).counters()},
                                                     {"L", std::min<int64_t>(weights_.bytes() / kReadRowBytes, 65536)}};
@@ -136,32 +147,20 @@ Call Card::shaped(const Stage& stage, const PassShape& shape, const Capacity& ca
   return call;
 }
 
-const void* Card::field(const Binding& binding, const PassShape& shape) const {
+const void* Card::field(const Binding& binding, const PassShape& shape, const TableLayout& layout) const {
   const std::string& name = binding.name;
-  if (name == fields::kWords) return weights_.start();
+  if (const std::optional<int64_t> word = layout.find(name, capacity_.pool_of(binding.window)))
+    return scratch_start_ + table() + *word * 4;
+  if (const std::optional<int64_t> offset = PickRecord::find(name))
+    return scratch_start_ + picks(shape.parity) + *offset;
+  if (name == fields::kIds) return scratch_start_ + ids();
   if (name == fields::kLogits) return scratch_start_ + logits();
-  if (name == fields::kBest) return scratch_start_ + picks(shape.parity);
-  if (name == fields::kBestLogits) return scratch_start_ + picks(shape.parity) + kPicksBytes / 2;
-  if (name == fields::kIds && shape.decode) return scratch_start_ + picks(1 - shape.parity);
-  const TableLayout layout(shape, std::ssize(capacity_.windows));
-  const int64_t pool = capacity_.pool_of(binding.window);
-  const std::map<std::string_view, int64_t> lists = {{fields::kPositions, TableLayout::positions()},
-                                                     {fields::kCounters, TableLayout::positions()},
-                                                     {fields::kSlots, layout.slots(pool)},
-                                                     {fields::kLengths, layout.lengths()},
-                                                     {fields::kStarts, layout.starts()},
-                                                     {fields::kFrom, layout.from()},
-                                                     {fields::kTo, layout.to()},
-                                                     {fields::kRows, layout.rows()},
-                                                     {fields::kRowStarts, layout.row_starts()},
-                                                     {fields::kPages, layout.pages(pool)},
-                                                     {fields::kIds, layout.ids()}};
-  if (!lists.contains(name)) bad_plan(strf("takes '{}', which this kgen does not know", printable(name)));
-  return scratch_start_ + table() + lists.at(name) * 4;
+  if (name == fields::kWords) return weights_.start();
+  bad_plan(strf("takes '{}', which this kgen does not know", printable(name)));
 }
 
-Call Card::bound(const Stage& stage, const PassShape& shape, const Offsets& buffers) const {
-  Call call = shaped(stage, shape, capacity_);
+void Card::bind(Call& call, const PassShape& shape, const TableLayout& layout, const Offsets& buffers) const {
+  const Stage& stage = *call.stage;
   for (size_t i = 0; i < stage.bindings.size(); i++) {
     const size_t id = stage.bindings[i];
     const Binding& binding = part_.plan.bindings[id];
@@ -172,25 +171,54 @@ Call Card::bound(const Stage& stage, const PassShape& shape, const Offsets& buff
       case Kind::kBuffer: value.pointer = scratch_start_ + buffers.at(id); break;
       case Kind::kCache:
       case Kind::kState: value.pointer = states_start_ + state_plan_.offsets.at(id); break;
-      case Kind::kField: value.pointer = field(binding, shape); break;
+      case Kind::kField: value.pointer = field(binding, shape, layout); break;
       case Kind::kSetting:
       case Kind::kRopeGain: value.f32 = scalars_.at(id); break;
     }
   }
+}
+
+Call Card::read_call() const {
+  Call call = shaped(part_.plan.read, {}, capacity_);
+  bind(call, {}, TableLayout({}, 0), scratch_plan_.read_buffers);
   return call;
 }
 
-std::vector<Call> Card::calls(const PassShape& shape, int first_layer) const {
+void Card::for_each_call(const PassShape& shape, Stages which, const std::function<void(const Call&)>& take) const {
+  const TableLayout layout(shape, std::ssize(capacity_.windows));
+  // Layers share their kernels, so each is sized only once. That keeps plain launches ahead of the card.
+  std::map<std::pair<std::string_view, int64_t>, Call> sized;
+  const auto visit = [&](const Stage& stage, const Offsets& buffers) {
+    const auto [entry, fresh] = sized.try_emplace({stage.kernel, window_of(stage)});
+    Call& call = entry->second;
+    if (fresh) call = shaped(stage, shape, capacity_);
+    call.stage = &stage;
+    bind(call, shape, layout, buffers);
+    take(call);
+  };
   const Pass& pass = pass_for(shape);
-  std::vector<Call> all;
-  for (const Stage& stage : stages_of(pass))
-    if (stage.layer >= first_layer && (stage.layer < part_.plan.layers || shape.rows > 0))
-      all.push_back(bound(stage, shape, scratch_plan_.buffers.at(&pass)));
-  return all;
+  const Offsets& buffers = scratch_plan_.buffers.at(&pass);
+  const std::optional<SamplingStages>& sampling = part_.plan.sampling;
+  for (const Stage& stage : stages_of(pass)) {
+    if (stage.layer < part_.plan.layers ? which == Stages::kAfterLayers : shape.rows == 0) continue;
+    if (&stage != &pass.stages.back() || !sampling) {
+      visit(stage, buffers);
+      continue;
+    }
+    if (shape.ranks) visit(sampling->rank, scratch_plan_.sampling_buffers);
+    if (shape.edits > 0) visit(sampling->edit, scratch_plan_.sampling_buffers);
+    shape.draws ? visit(sampling->draw, scratch_plan_.sampling_buffers) : visit(stage, buffers);
+    if (shape.ranks) visit(sampling->report, scratch_plan_.sampling_buffers);
+  }
+  if (which == Stages::kAll && shape.is_decode()) visit(part_.plan.advance, scratch_plan_.read_buffers);
 }
 
-void Card::enqueue(const Call& call) const {
-  call.kernel->kernel.launch(stream_, call.arguments,
+void Card::enqueue(const PassShape& shape, Stages which, const Stream& stream) const {
+  for_each_call(shape, which, [&](const Call& call) { enqueue(call, stream); });
+}
+
+void Card::enqueue(const Call& call, const Stream& stream) const {
+  call.kernel->kernel.launch(stream, call.arguments,
                              {.workspace = scratch_start_ + scratch_plan_.workspace,
                               .workspace_bytes = static_cast<uint64_t>(scratch_plan_.workspace_bytes),
                               .dims = call.dims.data()});

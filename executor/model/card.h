@@ -46,21 +46,24 @@ class Card {
   /// `copied` hears of the bytes of each piece of the weights.
   void load(const Capacity& capacity, const std::function<void(size_t)>& copied);
 
-  /// In order, from `first_layer` on.
-  std::vector<Call> calls(const PassShape& shape, int first_layer = -1) const;
-  /// It follows the calls of a decode pass.
-  Call advance_call(const PassShape& shape) const {
-    return bound(part_.plan.advance, shape, scratch_plan_.read_buffers);
-  }
+  enum class Stages : uint8_t {
+    kAll,
+    kRepeatable,  ///< All but `advance`, which follows a decode pass.
+    kAfterLayers,
+  };
+  /// In order. A pass with no rows ends with its layers.
+  void for_each_call(const PassShape& shape, Stages which, const std::function<void(const Call&)>& take) const;
+  void enqueue(const PassShape& shape, Stages which, const Stream& stream) const;
   /// A plain read of up to 2 GiB of the weights.
-  Call read_call() const { return bound(part_.plan.read, {}, scratch_plan_.read_buffers); }
-  void enqueue(const Call& call) const;
+  Call read_call() const;
+  void enqueue(const Call& call, const Stream& stream) const;
 
   /// Offsets in the scratch memory.
   int64_t table() const { return scratch_plan_.table; }
   int64_t logits() const { return scratch_plan_.logits; }
-  /// Holds kMostSequences token ids, then their logits.
-  int64_t picks(int parity) const { return scratch_plan_.picks + parity * kPicksBytes; }
+  int64_t ids() const { return scratch_plan_.ids; }
+  /// Of a PickRecord.
+  int64_t picks(int parity) const { return scratch_plan_.picks + parity * int64_t{sizeof(PickRecord)}; }
   /// What goes into the first layer, and what leaves the last. Both last until the next pass.
   int64_t input(const PassShape& shape) const { return stream_offset(shape, part_.first_layer); }
   int64_t output(const PassShape& shape) const { return stream_offset(shape, part_.end_layer); }
@@ -71,9 +74,11 @@ class Card {
   void read(int64_t offset, void* to, int64_t bytes, kgen_stream stream) const {
     scratch_.read(to, bytes, stream, offset);
   }
+  void copy(int64_t to, int64_t from, int64_t bytes) const {
+    check(kgen_buffer_copy(scratch_, to, scratch_, from, bytes, stream_));
+  }
 
  private:
-  static constexpr int64_t kPicksBytes = kMostSequences * 8;
   using Offsets = std::map<size_t, int64_t>;  ///< By binding.
 
   struct StatePlan {
@@ -82,12 +87,14 @@ class Card {
   };
   struct ScratchPlan {
     int64_t table = 0;
+    int64_t ids = 0;
     int64_t picks = 0;
     int64_t logits = 0;
     int64_t workspace = 0;
     int64_t workspace_bytes = 0;
     std::map<const Pass*, Offsets> buffers;
     Offsets read_buffers;
+    Offsets sampling_buffers;
     int64_t bytes = 0;
   };
 
@@ -97,8 +104,12 @@ class Card {
   const Pass& pass_for(const PassShape& shape) const;
   int64_t stream_offset(const PassShape& shape, int layer) const;
   Call shaped(const Stage& stage, const PassShape& shape, const Capacity& capacity) const;
-  Call bound(const Stage& stage, const PassShape& shape, const Offsets& buffers) const;
-  const void* field(const Binding& binding, const PassShape& shape) const;
+  void bind(Call& call, const PassShape& shape, const TableLayout& layout, const Offsets& buffers) const;
+  const void* field(const Binding& binding, const PassShape& shape, const TableLayout& layout) const;
+  bool has_logits() const { return part_.end_layer > part_.plan.layers; }
+  int64_t window_of(const Stage& stage) const;
+  /// Those that this card has, in their order.
+  std::vector<Stage> sampling_stages() const;
 
   // card_memory.cpp
   StatePlan plan_states(const Capacity& capacity) const;

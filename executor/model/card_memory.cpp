@@ -1,6 +1,4 @@
 // Lays out a card's states, and its scratch memory by when each buffer is live.
-#include <bit>
-
 #include "executor/model/card.h"
 
 namespace kgen {
@@ -36,11 +34,14 @@ int64_t place_buffers(std::vector<Lifetime> lifetimes, int64_t start, std::map<s
 
 /// Every size that a kernel asks for grows with its dimensions, so the largest pass settles them.
 PassShape largest_shape(Pass::Guard guard, const Capacity& capacity) {
+  const bool packed = guard == Pass::Guard::kAny;
   const int64_t sequences = guard == Pass::Guard::kOneToken ? 1 : capacity.sequences;
-  return {.tokens = guard == Pass::Guard::kAny ? capacity.chunk : sequences,
-          .sequences = sequences,
-          .pages = static_cast<int64_t>(std::bit_ceil<uint64_t>(capacity.pages(0))),
-          .rows = capacity.rows()};
+  return {.packed = packed,
+          .tokens = packed ? capacity.chunk : sequences,
+          .sequences = packed ? capacity.packed_sequences() : sequences,
+          .pages = capacity.table_columns(),
+          .rows = capacity.rows(),
+          .edits = capacity.edits()};
 }
 
 }  // namespace
@@ -64,13 +65,13 @@ Card::StatePlan Card::plan_states(const Capacity& capacity) const {
 }
 
 Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
-  const bool has_logits = part_.end_layer > part_.plan.layers;
   ScratchPlan plan;
   RangeList layout;
   plan.table =
       layout.take(TableLayout(largest_shape(Pass::Guard::kAny, capacity), std::ssize(capacity.windows)).size() * 4);
-  plan.picks = layout.take(2 * kPicksBytes);
-  plan.logits = layout.take(has_logits ? capacity.rows() * part_.plan.vocabulary * 4 : 0);
+  plan.ids = layout.take(std::max(capacity.chunk, capacity.rows()) * 4);
+  plan.picks = layout.take(2 * sizeof(PickRecord));
+  plan.logits = layout.take(has_logits() ? capacity.rows() * part_.plan.vocabulary * 4 : 0);
 
   const auto find_lifetimes = [&](std::span<const Stage> stages, const PassShape& shape) {
     std::map<size_t, Lifetime> lives;
@@ -102,7 +103,9 @@ Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
   // `advance` may run between a pass and the reading of its output, so these two stages keep buffers of their own.
   find_lifetimes({&part_.plan.advance, 1}, largest_shape(Pass::Guard::kOneTokenEach, capacity));
   layout.bytes = place(find_lifetimes({&part_.plan.read, 1}, {}), layout.bytes, plan.read_buffers);
-  int64_t end = layout.bytes;
+  // The sampling stages run once the logits are there, so they may take the place of a pass's buffers.
+  int64_t end = place(find_lifetimes(sampling_stages(), largest_shape(Pass::Guard::kAny, capacity)), layout.bytes,
+                      plan.sampling_buffers);
   for (const Pass* pass : passes_) {
     const std::span<const Stage> stages = stages_of(*pass);
     std::map<size_t, Lifetime> lives = find_lifetimes(stages, largest_shape(pass->guard, capacity));

@@ -35,11 +35,15 @@ struct Budget {
   }
 };
 
-void check_ranges(const ModelOptions& options, int64_t most_context) {
+void check_ranges(const ModelOptions& options, const ModelPlan& plan) {
+  const int64_t most_context = plan.most_context;
   if (options.context < 0 || options.context > most_context)
     refuse("a context of {} tokens is out of range for these kernels. Ask for 1 to {}", options.context, most_context);
   if (options.sequences < 1 || options.sequences > kMostSequences)
     refuse("{} sequences at once are out of range. Ask for 1 to {}", options.sequences, kMostSequences);
+  if (options.sequences > plan.most_sequences)
+    refuse("these kernels take at most {} sequences at once. Ask for no more, or make them again with `kgen model`",
+           plan.most_sequences);
   if (options.chunk < 0 || options.chunk > kMostChunkTokens)
     refuse("a chunk of {} tokens is out of range. Ask for 1 to {}", options.chunk, kMostChunkTokens);
 }
@@ -47,12 +51,18 @@ void check_ranges(const ModelOptions& options, int64_t most_context) {
 }  // namespace
 
 void Network::plan_capacity(const ModelOptions& options) {
-  check_ranges(options, plan_.most_context);
+  check_ranges(options, plan_);
   std::vector<Budget> budgets;
   for (const int64_t free : free_bytes_of(devices_)) budgets.push_back({.card = cards_[budgets.size()], .free = free});
 
   Capacity& c = capacity_;
   c.sequences = options.sequences;
+  c.most_sequences = plan_.most_sequences;
+  c.vocabulary = plan_.vocabulary;
+  // A lone chat has a checkpoint at the end of its prompt and one in its reply, and needs a third to make the next.
+  // Kernels with no sampling stages have room for one state more than their most sequences.
+  c.checkpoints =
+      std::min(3 + c.sequences / 2, (plan_.sampling ? kMostStateSlots : c.most_sequences + 1) - c.sequences);
   c.context = options.context > 0 ? options.context : std::min(model_.context, plan_.most_context);
   c.chunk = std::max(options.chunk > 0 ? options.chunk : kUsualChunk, c.sequences);
   const auto too_large = [&](const Budget& budget) {
@@ -60,9 +70,9 @@ void Network::plan_capacity(const ModelOptions& options) {
     return card.scratch_bytes(c) > std::max((card.weight_bytes() + card.state_bytes(c)) / 12, kSmallScratch) ||
            budget.fitting_context(c) < (options.context > 0 ? c.context : std::min(c.context, 4 * c.chunk));
   };
-  while (options.chunk == 0 && c.chunk > kSmallestChunk &&
+  while (options.chunk == 0 && c.chunk > std::max(kSmallestChunk, c.sequences) &&
          (c.chunk / 2 >= c.context || std::ranges::any_of(budgets, too_large)))
-    c.chunk /= 2;
+    c.chunk = std::max(c.chunk / 2, c.sequences);
 
   const auto fitting = [&](const Budget& budget) { return budget.fitting_context(c); };
   const Budget& tightest = *std::ranges::min_element(budgets, {}, fitting);

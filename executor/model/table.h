@@ -1,47 +1,75 @@
-// The shape of a pass, and the table of i32 from which its kernels read the batch.
+// The shape of a pass, the table from which its kernels read the batch, and the record in which they leave their picks.
 #pragma once
 
+#include <array>
 #include <compare>
-#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "executor/token.h"
+#include "formats/model.h"
 
 namespace kgen {
 
-/// All that a pass's kernel calls depend on. The rest is read on the device, from the pass's table.
+/// All that a pass's kernel calls depend on. The rest is read on the device, from the pass's table. The counts include
+/// the padding that lets passes of nearly the same size share a graph.
 struct PassShape {
-  bool decode = false;  ///< One token of each sequence, taken from the other parity's picks.
+  bool packed = false;  ///< Otherwise each sequence has one token.
   int64_t tokens = 0;
   int64_t sequences = 0;
   int64_t pages = 0;  ///< Columns of each page table.
-  int64_t rows = 0;   ///< That get logits.
-  /// Which of two places takes the picks, so that the host reads one while the card fills the other. It also says which
-  /// of two lists has the slots that recurrent states go to, so that the table stays the same while they alternate.
-  int parity = 0;
+
+  // The rest matters only to the stages after the layers.
+  int64_t rows = 0;  ///< That get logits.
+  int64_t edits = 0;
+  bool draws = false;  ///< Otherwise all rows are greedy.
+  bool ranks = false;  ///< Whether a row wants log-probabilities.
+  int parity = 0;  ///< Which of two records takes the picks, so that the host reads one while the card fills the other.
+
+  /// Such a pass leaves the next one's table on the card.
+  bool is_decode() const { return !packed && rows == sequences; }
+  PassShape without_rows() const {
+    return {.packed = packed, .tokens = tokens, .sequences = sequences, .pages = pages};
+  }
 
   auto operator<=>(const PassShape&) const = default;
 };
 
-/// Where each list starts. Every pool of pages has its own slots and its own page table.
+/// Where each list of the table starts, in words of 32 bits. Those of the layers come first, so that their places do
+/// not depend on the rows.
 class TableLayout {
  public:
-  TableLayout(const PassShape& shape, int64_t pools) : shape_(shape), pools_(pools) {}
+  TableLayout(const PassShape& shape, int64_t pools);
 
-  static int64_t positions() { return 0; }
-  int64_t slots(int64_t pool) const { return shape_.tokens * (1 + pool); }
-  int64_t lengths() const { return slots(pools_); }
-  /// The lists above go up by one from token to token, and this is their size.
-  int64_t counters() const { return lengths() + shape_.sequences; }
-  int64_t starts() const { return counters(); }
-  int64_t from() const { return starts() + shape_.sequences * (1 + shape_.parity); }
-  int64_t to() const { return starts() + shape_.sequences * (2 - shape_.parity); }
-  int64_t rows() const { return starts() + shape_.sequences * 3; }
-  int64_t row_starts() const { return rows() + shape_.rows; }
-  int64_t pages(int64_t pool) const { return row_starts() + shape_.rows + pool * shape_.sequences * shape_.pages; }
-  int64_t ids() const { return pages(pools_); }
-  int64_t size() const { return ids() + (shape_.decode ? 0 : shape_.tokens); }
+  /// By its name in `fields`. Every pool of pages has its own slots and its own page table.
+  std::optional<int64_t> find(std::string_view field, int64_t pool = 0) const;
+  /// The first so many words go up by one from token to token.
+  int64_t counters() const { return counters_; }
+  int64_t size() const { return size_; }
 
  private:
-  PassShape shape_;
-  int64_t pools_;
+  struct List {
+    std::string_view field;
+    int64_t pool;
+    int64_t start;
+  };
+
+  std::vector<List> lists_;
+  int64_t counters_ = 0;
+  int64_t size_ = 0;
+};
+
+struct PickRecord {
+  std::array<Token, kMostSequences> best;
+  std::array<float, kMostSequences> best_logits;
+  // Only a pass that ranks fills the rest. A row has `alternatives_of` the vocabulary in the last two.
+  std::array<float, kMostSequences> best_values;
+  std::array<Token, size_t{kMostSequences} * kMostAlternatives> likeliest;
+  std::array<float, size_t{kMostSequences} * kMostAlternatives> likeliest_values;
+
+  /// In bytes, by its name in `fields`.
+  static std::optional<int64_t> find(std::string_view field);
 };
 
 }  // namespace kgen

@@ -146,6 +146,9 @@ constexpr std::string_view kDeltaRule = "delta_rule";
 struct RopeOperand {
   enum Index : uint8_t { kX, kPositions, kTheta, kFactors, kScale };
 };
+struct NucleusOperand {
+  enum Index : uint8_t { kX, kTopK, kTopP, kMinP };
+};
 struct ProductOperand {
   enum Index : uint8_t { kInput, kWeights, kScaleA, kScaleB, kExperts };
 };

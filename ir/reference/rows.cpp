@@ -128,6 +128,43 @@ HostTensor topk(const Call& call) {
   return (call.node.result == 0 ? of_any_type(kTopValues) : of_any_type(kTopIds))(call);
 }
 
+/// 1 for each element that is kept.
+Line<int64_t> nucleus_of(const Line<double>& line, double top_k, double top_p, double min_p) {
+  const int64_t size = std::ssize(line);
+  const bool keeps_all = top_k <= 0 || top_k >= static_cast<double>(size);
+  const Line<int64_t> order = largest_columns(Reals{}, line, keeps_all ? size : static_cast<int64_t>(top_k));
+  const double top = line[order[0]];
+  const auto weight = [&](int64_t column) {
+    return Reals::less(line[column], top) ? std::fmax(std::exp(line[column] - top), 0) : 1;
+  };
+  double total = 0;
+  for (const int64_t column : order) total += weight(column);
+  Line<int64_t> kept(size);
+  double before = 0;
+  for (const int64_t column : order) {
+    const bool within_top_p = before == 0 || !(top_p < 1) || before < top_p * total;
+    kept[column] = within_top_p && !(weight(column) < std::min(min_p, 1.0)) ? 1 : 0;
+    before += weight(column);
+  }
+  return kept;
+}
+
+HostTensor nucleus(const Call& call) {
+  using enum NucleusOperand::Index;
+  Extents by_row = call.shape;
+  by_row.back() = 1;
+  int64_t row = 0;
+  const auto setting = [&](size_t which, double fallback) {
+    const HostTensor* given = call.operand(which);
+    return given ? decode(*given)[broadcast(row, by_row, given->shape)] : fallback;
+  };
+  return call.result(along_axis<int64_t>(call, decode(*call.in[kX]), [&](const Line<double>& line) {
+    Line<int64_t> kept = nucleus_of(line, setting(kTopK, 0), setting(kTopP, 1), setting(kMinP, 0));
+    row++;
+    return kept;
+  }));
+}
+
 Line<double> mean(const Call& /*call*/, Line<double> line) {
   return {std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size())};
 }
@@ -166,6 +203,7 @@ Ops row_ops() {
       {"argmax", of_any_type(kArgmax)},
       {"cumsum", of_any_type(kCumulativeSum)},
       {"topk", topk},
+      {"nucleus", nucleus},
       {"mean", of_floats(mean)},
       {"softmax", of_floats(softmax_of)},
       {"rmsnorm", of_floats(rmsnorm)},

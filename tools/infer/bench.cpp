@@ -1,6 +1,7 @@
 // kgen-infer bench
 #include <chrono>
 #include <numeric>
+#include <random>
 
 #include "executor/model/devices.h"
 #include "formats/npy.h"
@@ -90,14 +91,15 @@ class ModelBench : public Command {
   };
 
   /// `prepare` is not timed.
-  Timing time(const Engine& engine, const std::function<void()>& prepare, const std::function<void()>& work) const {
-    // A prefill pass is captured when its shape comes the second time, and passes alternate between two sets of
-    // buffers. So every graph is there after four runs, or after two in a row that needed no new one.
-    constexpr int kMostWarmUps = 4;
+  Timing time(Engine& engine, const std::function<void()>& prepare, const std::function<void()>& work) const {
+    // A shape is captured once it has come three times, and decode passes alternate between two shapes. So every graph
+    // is there after six runs, or after two in a row that lacked none.
+    constexpr int kMostWarmUps = 6;
     for (int run = 0, warm = 0; run < (load_.no_graphs ? 1 : kMostWarmUps) && warm < 2; run++) {
       prepare();
       const uint64_t before = engine.cold_passes();
       work();
+      engine.finish_captures();
       warm = engine.cold_passes() == before ? warm + 1 : 0;
     }
     uint64_t cold_passes = 0;
@@ -126,7 +128,7 @@ class ModelBench : public Command {
   void prefill(Engine& engine, int64_t length) {
     const std::vector<Token> tokens = random_tokens(engine, length);
     const auto [seconds, cold_passes] =
-        time(engine, [&] { engine.truncate(1, 0); }, [&] { engine.prefill(1, tokens); });
+        time(engine, [&] { engine.pages().truncate(1, 0); }, [&] { engine.prefill(1, tokens); });
     record(engine,
            {{"test", "prefill"},
             {"tokens", length},
@@ -135,10 +137,10 @@ class ModelBench : public Command {
             {"tokens_per_second", static_cast<double>(length) / seconds},
             {"passes_not_replayed", cold_passes}},
            0, tokens);
-    engine.truncate(1, 0);
+    engine.pages().truncate(1, 0);
   }
 
-  /// As the generator does for greedy requests: every token comes to the host, one pass behind the card.
+  /// As the scheduler does: every token comes to the host, one pass behind the card.
   void decode(Engine& engine, int64_t batch, int64_t depth) {
     std::vector<SequenceId> sequences(batch);
     std::iota(sequences.begin(), sequences.end(), 1);
@@ -147,17 +149,26 @@ class ModelBench : public Command {
     const std::vector<Token> first = random_tokens(engine, batch);
     std::vector<Token> last = prompts.back();
     last.push_back(first.back());
+    std::vector<Feed> opening;
+    std::vector<Feed> following;
+    for (int64_t i = 0; i < batch; i++) {
+      opening.push_back({.sequence = sequences[i], .tokens = {&first[i], 1}, .draw = Draw()});
+      following.push_back({.sequence = sequences[i], .earlier_row = i, .draw = Draw()});
+    }
     // A window or a recurrent state may not reach back to the prompt, which is then read again.
     const auto rewind = [&] {
-      for (const SequenceId sequence : sequences) engine.truncate(sequence, depth);
+      for (const SequenceId sequence : sequences) engine.pages().truncate(sequence, depth);
       for (int64_t i = 0; i < batch; i++)
         if (engine.pages().length(sequences[i]) < depth) engine.prefill(sequences[i], prompts[i]);
       last.resize(depth + 1);
     };
     const auto [seconds, cold_passes] = time(engine, rewind, [&] {
-      engine.start_decode(sequences, first);
-      for (int64_t i = 1; i < tokens_; i++) engine.start_decode(sequences, {}), last.push_back(engine.collect().back());
-      engine.collect();
+      engine.start(opening);
+      for (int64_t i = 1; i < tokens_; i++) {
+        engine.start(following);
+        last.push_back(engine.collect_finite().back().token);
+      }
+      engine.collect_finite();
     });
     record(engine,
            {{"test", "decode"},
@@ -167,7 +178,7 @@ class ModelBench : public Command {
             {"tokens_per_second", static_cast<double>(batch * tokens_) / seconds},
             {"passes_not_replayed", cold_passes}},
            batch - 1, last);
-    for (const SequenceId sequence : sequences) engine.truncate(sequence, 0);
+    for (const SequenceId sequence : sequences) engine.pages().truncate(sequence, 0);
   }
 
   void report(Engine& engine, int64_t used) const {

@@ -76,6 +76,7 @@ Expr AttentionShape::items(int rows) const {
 
 std::vector<Task> attention_tasks(const Case& c, const Step& step) {
   constexpr int kFewRows = 32;
+  constexpr int kLongestFewRun = 128;
   constexpr int64_t kManyScores = 1 << 16;
   const AttentionShape a(c, step[0]);
   const bool large = c.bound(rows_of(a.op.shape) * a.capacity) >= kManyScores;
@@ -86,7 +87,9 @@ std::vector<Task> attention_tasks(const Case& c, const Step& step) {
                 kMostAttentionRows);
   // One query is few, however many heads share its keys.
   const Expr few_rows = max(a.share(), kFewRows);
-  const Expr few = a.has(kStarts) ? at_most(Expr(a.queries) * a.share(), Expr(a.batch) * few_rows)
+  // A long run of one sequence's queries would read its keys again for each small tile, however many others are short.
+  const Expr few = a.has(kStarts) ? both(at_most(Expr(a.queries) * a.share(), Expr(a.batch) * few_rows),
+                                         at_most(a.queries, Expr(a.batch) + kLongestFewRun))
                                   : at_most(Expr(a.op.shape[1]) * a.share(), few_rows);
   return {{.work = Work::kOddAttention, .calls = rest},
           {.work = Work::kFewQueries, .calls = fits.where(few), .large = large},

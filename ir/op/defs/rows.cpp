@@ -57,6 +57,23 @@ void topk(Typing& t) {
   t.result(type, shape);
 }
 
+void nucleus(Typing& t) {
+  using enum NucleusOperand::Index;
+  t.expect_rank(kX, 1, kMaxRank, "[..., N]");
+  if (t.float_type({kX}) != DType::kF32) Typing::reject(kX, t.subject(kX), "cast it to f32");
+  Shape by_row = t.in(kX).shape;
+  if (!t.require_at_most(by_row.back(), Dim(INT32_MAX)))
+    Typing::reject(kX, t.subject(kX), strf("make its rows at most {} long", INT32_MAX));
+  by_row.back() = 1;
+  for (const auto which : {kTopK, kTopP, kMinP}) {
+    if (!t.has(which)) continue;
+    if (which == kTopK && !is_integer(t.in(which).type))
+      Typing::reject(which, t.subject(which), "give a whole number, or an integer type such as i32");
+    t.expect_broadcast(which, by_row, "[..., 1]");
+  }
+  t.result(DType::kI1, t.in(kX).shape);
+}
+
 /// Runs the op along the last axis of a transposed operand, and puts the result's axes back.
 NodeId along_last_axis(OpBuilder& b, const Node& node) {
   const int64_t rank = std::ssize(b.kernel()[node.operands[0]].shape);
@@ -154,6 +171,14 @@ std::vector<OpDef> row_ops() {
        .results = {{.name = "values"}, {.name = "ids", .errors = Errors::kPicks}},
        .rule = topk,
        .expand = expand_topk},
+      {.name = "nucleus",
+       .access = Access::kRow,
+       .operands = {x,
+                    {.name = "top_k", .given = Given::kOptional, .meaning = Meaning::kColumnId},
+                    {.name = "top_p", .given = Given::kOptional, .meaning = Meaning::kFraction},
+                    {.name = "min_p", .given = Given::kOptional, .meaning = Meaning::kFraction}},
+       .results = {{.errors = Errors::kSteps}},
+       .rule = nucleus},
       {.name = "softmax",
        .access = Access::kRow,
        .operands = {x},
