@@ -1,5 +1,6 @@
 #include "executor/text/chat.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace kgen {
@@ -69,7 +70,8 @@ std::optional<std::vector<Token>> ChatFormat::prompt(const Conversation& convers
 }
 
 std::string Detokenizer::add(Token token) {
-  const std::string bytes = tokenizer_.piece(token);
+  const bool is_shown = std::ranges::count(shown_, token) > 0;
+  const std::string bytes = is_shown ? tokenizer_.spelling(token) : tokenizer_.piece(token);
   return stream_.add(
       std::string_view(bytes).substr(!bytes.empty() && std::exchange(strips_, false) && bytes[0] == ' ' ? 1 : 0));
 }

@@ -42,15 +42,17 @@ class ChatFormat {
 /// Turns generated tokens into text, in whole characters.
 class Detokenizer {
  public:
-  /// With `fresh` the tokens start a text of their own, such as a reply.
-  Detokenizer(const Tokenizer& tokenizer, bool fresh)
-      : tokenizer_(tokenizer), strips_(fresh && tokenizer.adds_space()) {}
+  /// With `fresh` the tokens start a text of their own, such as a reply. Control tokens have no text, but those
+  /// in `shown` appear as they are spelled.
+  Detokenizer(const Tokenizer& tokenizer, bool fresh, std::vector<Token> shown = {})
+      : tokenizer_(tokenizer), shown_(std::move(shown)), strips_(fresh && tokenizer.adds_space()) {}
 
   std::string add(Token token);
   std::string finish() { return stream_.finish(); }
 
  private:
   const Tokenizer& tokenizer_;
+  std::vector<Token> shown_;
   bool strips_;
   Utf8Stream stream_;
 };
