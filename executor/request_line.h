@@ -3,22 +3,9 @@
 
 #include <variant>
 
-#include "executor/request.h"
-#include "executor/text/chat.h"
+#include "executor/request_fields.h"
 
 namespace kgen {
-
-constexpr size_t kMostRequestBytes = size_t{16} << 20;
-
-/// What flags set for all requests, and a request may set for itself.
-struct RequestSettings {
-  Sampling sampling;
-  int64_t limit = -1;            ///< Of new tokens; -1 is none.
-  std::optional<uint64_t> seed;  ///< Without one, a fresh one is drawn.
-  std::vector<std::string> stop_strings;
-  std::optional<int> alternatives;  ///< As in Request, and so is the next.
-  bool shares_prefix = true;
-};
 
 struct RequestLine {
   std::variant<std::string, std::vector<Token>, Conversation> prompt;

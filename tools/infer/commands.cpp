@@ -1,11 +1,37 @@
 #include "tools/infer/commands.h"
 
+#include <cmath>
 #include <csignal>
+#include <random>
 #include <utility>
 
 #include "tools/infer/llama_flags.h"
 
 namespace kgen {
+namespace {
+
+void read_bias_flag(const std::string& text, std::map<Token, float>& biases) {
+  const size_t sign = std::min(text.find_first_of("+-"), text.size());
+  const int64_t token = parse_integer(text.substr(0, sign)).value_or(-1);
+  const std::string signed_bias = text.substr(sign);
+  const bool bans = lower_case(signed_bias) == "-inf";
+  const double bias = parse_real(signed_bias.substr(signed_bias.starts_with('+') ? 1 : 0)).value_or(NAN);
+  if (token < 0 || token > INT32_MAX || !(bans || std::abs(bias) <= kLargestBias))
+    throw Exit{kBadUsage, strf("--logit-bias is '{}'. Give a token id, a sign and a number up to {}, such as 15043+1, "
+                               "or 15043-inf to ban the token",
+                               printable(text), kLargestBias)};
+  add_bias(biases, static_cast<Token>(token), bans ? -INFINITY : bias);
+}
+
+void check_stop_flags(const std::vector<std::string>& texts) {
+  if (texts.size() > kMostStopStrings)
+    throw Exit{kBadUsage, strf("--stop is given {} times. Give it at most {} times", texts.size(), kMostStopStrings)};
+  for (const std::string& text : texts)
+    if (text.empty() || text.size() > kLongestStopString)
+      throw Exit{kBadUsage, strf("--stop is '{}'. Give a text of 1 to {} bytes", printable(text), kLongestStopString)};
+}
+
+}  // namespace
 
 int run_inference(const std::string& speaker, std::vector<std::string> arguments) {
   static constexpr auto kCommands = std::to_array<CommandEntry>({
@@ -109,7 +135,14 @@ void SamplingFlags::declare(Flags& flags) {
   flags.real("--min-p", given.min_p, 0, 1,
              "Drop tokens below this share of the likeliest's probability (the model's, else 0.05)");
   flags.real("--repeat-penalty", given.repeat_penalty, 0.01, 100,
-             "On the last 64 tokens (the model's, else 1, which is none)");
+             "Divides the logit of a recent token (the model's, else 1, which is none)");
+  flags.real("--presence-penalty", given.presence_penalty, -100, 100, "Is taken from the logit of a recent token (0)");
+  flags.real("--frequency-penalty", given.frequency_penalty, -100, 100, "The same, for each time that it came (0)");
+  flags.number("--repeat-last-n", given.penalised_tokens, -1, INT32_MAX,
+               "The recent tokens, for the penalties (the model's, else 64); 0 is none, and -1 all");
+  flags.list("-l,--logit-bias", biases, "TOKEN(+|-)BIAS",
+             "Add to a token's logit, such as 15043+1; 15043-inf bans it. May be repeated");
+  flags.list("-r,--reverse-prompt,--stop", stop_strings, "TEXT", "End a reply before this text. May be repeated");
   flags.number("-s,--seed", seed, -1, INT64_MAX, "The default, -1, draws one");
   flags.flag("--ignore-eos", ignore_eos, "Never draw a stop token");
 }
@@ -117,15 +150,25 @@ void SamplingFlags::declare(Flags& flags) {
 RequestSettings SamplingFlags::settings(const Model& model) const {
   RequestSettings result{.sampling = Sampling::for_model(model.files, warn), .limit = limit};
   if (seed >= 0) result.seed = seed;
-  if (given.top_k >= 0) result.sampling.top_k = given.top_k;
-  for (const auto field : {&Sampling::temperature, &Sampling::top_p, &Sampling::min_p, &Sampling::repeat_penalty})
-    if (given.*field >= 0) result.sampling.*field = given.*field;
+  for (const auto field : {&Sampling::top_k, &Sampling::penalised_tokens})
+    if (given.*field != kNotGiven) result.sampling.*field = given.*field;
+  for (const auto field : {&Sampling::temperature, &Sampling::top_p, &Sampling::min_p, &Sampling::repeat_penalty,
+                           &Sampling::presence_penalty, &Sampling::frequency_penalty})
+    if (given.*field != kNotGiven) result.sampling.*field = given.*field;
+  for (const std::string& text : biases) read_bias_flag(text, result.sampling.biases);
+  check_stop_flags(stop_strings);
+  result.stop_strings = stop_strings;
   return result;
 }
 
 Request SamplingFlags::request(std::vector<Token> prompt, const RequestSettings& settings,
                                const Tokenizer* tokenizer) const {
-  Request result{.prompt = std::move(prompt), .limit = settings.limit, .sampling = settings.sampling};
+  Request result{.prompt = std::move(prompt),
+                 .limit = settings.limit,
+                 .sampling = settings.sampling,
+                 .stop_strings = settings.stop_strings,
+                 .alternatives = settings.alternatives,
+                 .shares_prefix = settings.shares_prefix};
   result.sampling.seed = settings.seed ? *settings.seed : std::random_device()();
   if (!tokenizer) return result;
   result.banned_tokens = tokenizer->suppressed_tokens();

@@ -41,8 +41,16 @@ struct LoadFlags {
 };
 
 struct SamplingFlags {
-  /// Negative where the flag is not given.
-  Sampling given = {.temperature = -1, .top_k = -1, .top_p = -1, .min_p = -1, .repeat_penalty = -1};
+  static constexpr int64_t kNotGiven = -1000;
+  Sampling given = {.temperature = kNotGiven,
+                    .top_k = kNotGiven,
+                    .top_p = kNotGiven,
+                    .min_p = kNotGiven,
+                    .repeat_penalty = kNotGiven,
+                    .presence_penalty = kNotGiven,
+                    .frequency_penalty = kNotGiven,
+                    .penalised_tokens = kNotGiven};
+  std::vector<std::string> biases, stop_strings;
   int64_t limit = -1, seed = -1;
   bool ignore_eos = false;
 
