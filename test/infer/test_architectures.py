@@ -1,22 +1,20 @@
 """Each architecture's tiny models against llama.cpp's recorded logits, and against themselves run in other ways."""
 
 import functools
-import json
 import os
 
 import numpy as np
 import pytest
 import recordings
 from models import tokens_of
-from programs import ids, infer, json_lines, run
+from programs import ids, infer, run
 from recordings import COLUMNS, CONTEXT, KINDS, NAMES, PROMPT
+from serving import DEVICE, answers
 
 BOUNDS = {"f16": 5e-4, "mix": 1e-2}
 # The models left out are variants of these, so the recordings alone check them.
 VARIANTS = ("-long", "-short", "-nextn", "-fused", "-yarn", "-lite")
 DISTINCT = [name for name in NAMES if not name.endswith(VARIANTS)]
-# The search for races doubles the simulator's time, and test/gpu has searched these schedules.
-DEVICE = os.environ.get("KGEN_TEST_DEVICE", "sim:checks=off")
 
 
 class Compiled:
@@ -25,8 +23,8 @@ class Compiled:
         self.bound = BOUNDS[kind]
         run("kgen", "model", self.path, "--target", "native", "--no-cubin")
 
-    def generate(self, *flags, device=DEVICE, stdin=""):
-        return infer("generate", self.path, "-c", CONTEXT, "--device", device, *flags, stdin=stdin)
+    def generate(self, *flags, device=DEVICE):
+        return infer("generate", self.path, "-c", CONTEXT, "--device", device, *flags)
 
     def logits(self, tokens, *flags, device=DEVICE):
         out = self.path.with_suffix(".npy")
@@ -40,9 +38,7 @@ class Compiled:
     def replies(self, requests, *flags):
         # A random model with tied embeddings repeats its last token whatever came before, unless that is penalised.
         greedy = ["--temp", 0, "--repeat-penalty", 100, "--ignore-eos"]
-        lines = "".join(json.dumps(request) + "\n" for request in requests)
-        result = self.generate("--jsonl", "-", *greedy, *flags, stdin=lines)
-        return [reply["tokens"] for reply in json_lines(result.out)]
+        return [reply["tokens"] for reply in answers(self.path, requests, "-c", CONTEXT, *greedy, *flags)]
 
 
 @pytest.fixture(scope="session")
@@ -102,10 +98,15 @@ def test_two_cards_give_the_logits_of_one(compiled, name):
     assert np.array_equal(two, one)
 
 
-def test_a_recurrent_model_replies_alike_after_any_earlier_prompt(compiled):
-    """A state cannot go back to where a prompt leaves the last one, so that prompt must be read from its start."""
-    model = compiled("tiny-qwen35", "f16")
-    first = {"prompt_ids": PROMPT[:4], "n": 2}
-    [reply] = model.replies([first])
-    later = [{"prompt_ids": prompt, "n": 2} for prompt in (PROMPT[:4] + reply + [9], PROMPT[:3] + [11])]
-    assert model.replies([first, *later], "-np", 1)[1:] == [model.replies([request])[0] for request in later]
+@pytest.mark.parametrize("name", ["tiny-gemma3", "tiny-qwen35"])
+def test_a_reply_with_a_reused_prefix_equals_one_without(compiled, name):
+    """One model has windows, and the other a recurrent state, which goes on from a checkpoint."""
+    model = compiled(name, "f16")
+    start = tokens_of(66)
+    requests = [{"prompt_ids": start + tokens_of(8, seed), "n": 3, "seed": seed, "logprobs": 0} for seed in (1, 2)]
+    requests.append(requests[1] | {"cache_prompt": False})
+    _, reused, fresh = answers(model.path, requests, "-c", 128, "-np", 1, "--ignore-eos")
+    assert (reused["cached_tokens"], fresh["cached_tokens"]) == (64, 0)
+    assert reused["tokens"] == fresh["tokens"]
+    values = [[entry["logprob"] for entry in reply["logprobs"]] for reply in (reused, fresh)]
+    assert values[0] == pytest.approx(values[1], abs=0.01)

@@ -2,10 +2,10 @@
 
 import json
 
-import numpy as np
 import pytest
 from models import Tiny, error, tokens_of
-from programs import infer, json_lines
+from programs import infer
+from serving import answers, assert_greedy
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +29,9 @@ def test_a_prompt_far_longer_than_the_cache(windowed):
 
 
 def assert_greedy_replies(model, requests, *flags):
-    lines = "".join(json.dumps(request) + "\n" for request in requests)
-    result = infer("generate", model.path, "--jsonl", "-", "--temp", 0, "--ignore-eos", "-ub", 32, *flags, stdin=lines)
-    for request, reply in zip(requests, json_lines(result.out), strict=True):
-        prompt, tokens = request["prompt_ids"], reply["tokens"]
-        logits = model.forward(prompt + tokens)[len(prompt) - 1 : -1]
-        logits[:, 2] = -np.inf  # The stop token is never part of a reply.
-        assert len(tokens) == request["n"]
-        assert (logits.max(1) - logits[range(len(tokens)), tokens]).max() < 0.01
+    replies = answers(model.path, requests, "--temp", 0, "--ignore-eos", "-ub", 32, *flags)
+    assert_greedy(model, requests, replies)
+    return replies
 
 
 def test_sequences_of_a_batch_take_one_anothers_pages(windowed):
@@ -45,7 +40,8 @@ def test_sequences_of_a_batch_take_one_anothers_pages(windowed):
     assert_greedy_replies(windowed, requests, "-np", 2)
 
 
-def test_a_shared_start_is_read_again_once_its_pages_are_gone(windowed):
+def test_a_prefix_is_reused_only_while_its_window_is_cached(windowed):
     first = tokens_of(400)
     prompts = [first, first[:395] + tokens_of(5, 1), first[:90] + tokens_of(5, 2)]
-    assert_greedy_replies(windowed, [{"prompt_ids": prompt, "n": 6} for prompt in prompts], "-np", 1)
+    replies = assert_greedy_replies(windowed, [{"prompt_ids": prompt, "n": 6} for prompt in prompts], "-np", 1)
+    assert [reply["cached_tokens"] for reply in replies] == [0, 384, 0]
