@@ -1,5 +1,6 @@
 add_subdirectory(cli)
 add_subdirectory(infer)
+add_subdirectory(serve)
 if(KGEN_BUILD_COMPILER)
   add_subdirectory(harness)
   add_subdirectory(kgen)

@@ -37,6 +37,7 @@ int run_inference(const std::string& speaker, std::vector<std::string> arguments
   static constexpr auto kCommands = std::to_array<CommandEntry>({
       {"generate", "Continue a prompt, or many", generate_command},
       {"chat", "Hold a conversation, through the model's chat template", chat_command},
+      {"serve", "Answer the clients of OpenAI's API, over HTTP", serve_command},
       {"bench", "Time prefill and decode", model_bench_command},
       {"perplexity", "Measure how well the model predicts a text", perplexity_command},
       {"tokenize", "Print a text's token ids", tokenize_command},

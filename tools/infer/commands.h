@@ -10,6 +10,7 @@ namespace kgen {
 
 std::unique_ptr<Command> generate_command();
 std::unique_ptr<Command> chat_command();
+std::unique_ptr<Command> serve_command();
 std::unique_ptr<Command> model_bench_command();
 std::unique_ptr<Command> perplexity_command();
 std::unique_ptr<Command> tokenize_command();

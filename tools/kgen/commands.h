@@ -17,5 +17,6 @@ std::unique_ptr<Command> tune_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> model_command();
 std::unique_ptr<Command> run_model_command();
+std::unique_ptr<Command> serve_model_command();
 
 }  // namespace kgen

@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
       {"tune", "Search the schedules on the card and write a tuning file", tune_command},
       {"model", "Compile every kernel that a GGUF model needs", model_command},
       {"run", "Answer a prompt, or chat, with a GGUF model", run_model_command},
+      {"serve", "Serve a GGUF model to the clients of OpenAI's API", serve_model_command},
       {"inspect", "Describe a bundle or a GGUF file", inspect_command},
       {"probe", "Find the target and PTX version that the card and its driver run", probe_command},
       {"targets", "List the SM targets", targets_command},
