@@ -5,7 +5,7 @@
 void kgen::exercise(std::string_view input) {
   const RequestLine request = read_request_line(input, {});
   try {
-    request.settings.sampling.check();
+    request.settings.sampling.check(int64_t{INT32_MAX} + 1);
   } catch (const Error& error) {
     bug(strf("the reader took settings that the sampler refuses: {}", error.what()));
   }
