@@ -1,15 +1,12 @@
 // From a conversation to the tokens of its prompt, through the model's chat template.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
+#include "executor/text/history.h"
 #include "executor/text/jinja/template.h"
 #include "executor/text/tokenizer.h"
 #include "executor/text/utf8.h"
 
 namespace kgen {
-
-using Json = nlohmann::ordered_json;
 
 /// In the shapes of OpenAI's API, which are what templates expect.
 struct Conversation {
@@ -22,6 +19,7 @@ struct Conversation {
   }
 };
 
+/// Any number of threads may use one at once.
 class ChatFormat {
  public:
   /// An empty `source` is the file's own template. Refuses a model that has none.
@@ -32,11 +30,17 @@ class ChatFormat {
   jinja::Rendered render(const Conversation& conversation) const;
   /// Its tokens, unless there are more than `most`. Control tokens that the conversation spells out stay text.
   std::optional<std::vector<Token>> prompt(const Conversation& conversation, size_t most = SIZE_MAX) const;
+  /// The same from what `render` gave, for a caller that needs the text too.
+  std::optional<std::vector<Token>> tokens_of(jinja::Rendered rendered, size_t most = SIZE_MAX) const;
+
+  const ReplyFormat& replies() const { return replies_; }
 
  private:
   const Tokenizer& tokenizer_;
   std::string source_;
   std::string source_with_tools_;
+  ReplyFormat replies_;
+  HistoryNeeds history_needs_;
 };
 
 /// Turns generated tokens into text, in whole characters.

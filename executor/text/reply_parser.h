@@ -35,6 +35,10 @@ class ReplyParser {
   ReplyPiece add(std::string_view text);
   /// Gives what was held back. A call that is cut short or malformed becomes content.
   ReplyPiece finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace kgen

@@ -9,6 +9,7 @@ namespace kgen {
 
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 
+/// Any number of threads may use one at once.
 class Tokenizer {
  public:
   /// Keeps views into `files`.
@@ -32,6 +33,8 @@ class Tokenizer {
   std::string piece(Token token) const;
   /// As the vocabulary spells it; empty for -1.
   std::string spelling(Token token) const { return token < 0 ? "" : std::string(vocabulary_->spelling(token)); }
+  /// The token of that spelling, or -1.
+  Token find(std::string_view spelling) const { return vocabulary_->find(spelling); }
 
   Token bos() const { return vocabulary_->bos(); }
   Token eos() const { return vocabulary_->eos(); }
