@@ -37,6 +37,10 @@ if(KGEN_CUDA_INCLUDE)
   target_include_directories(kgen_runtime_tests SYSTEM PRIVATE ${KGEN_CUDA_INCLUDE})
 endif()
 
+if(KGEN_BUILD_EXECUTOR)
+  kgen_test_program(kgen_executor_tests FOLDERS unit/executor USES kgen_executor)
+endif()
+
 if(KGEN_BUILD_COMPILER)
   kgen_test_program(kgen_kernel_tests FOLDERS gpu/kernels USES kgen_harness)
   kgen_test_program(kgen_compiler_tests FOLDERS unit/compiler USES kgen_compiler kgen_harness)
