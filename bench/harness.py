@@ -10,6 +10,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 KGEN = os.environ.get("KGEN_EXECUTABLE", str(ROOT / "build/bin/kgen"))
+INFER = str(Path(KGEN).with_name("kgen-infer"))
 
 
 def run_on_source(command: str, source: str, *flags: str) -> Any:

@@ -18,7 +18,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from harness import KGEN
+from harness import INFER
 from model_cases import CASES, Case, case_of, work_of
 from model_files import ModelFile, Store, write_model
 from model_report import Result, print_tables, work_row
@@ -26,7 +26,6 @@ from synth_models import MODELS
 
 __all__ = ["INFER", "run", "write_model"]
 
-INFER = str(Path(KGEN).with_name("kgen-infer"))
 START = time.perf_counter()
 # One test of a report from `kgen-infer bench`, and its last logits.
 Outcome = tuple[dict[str, Any], np.ndarray]

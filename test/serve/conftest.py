@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1] / "infer")]
+sys.path.insert(0, str(Path(__file__).parents[1] / "infer"))
 from served_models import write_plain
 from servers import Server
 

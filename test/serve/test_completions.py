@@ -149,8 +149,8 @@ def test_null_neutral_and_harmless_fields_change_nothing(server):
 
 def test_flags_are_the_defaults_and_variables_reach_the_template(plain, tmp_path):
     (tmp_path / "t.jinja").write_text(
-        "{% if tell %}{{ raise_exception(messages | map(attribute='role') | join(',') ~ ' ' ~ reasoning_effort ~ tell) }}"
-        "{% endif %}{{ messages[-1].content }}"
+        "{% set roles = messages | map(attribute='role') | join(',') %}"
+        "{% if tell %}{{ raise_exception(roles ~ ' ' ~ reasoning_effort ~ tell) }}{% endif %}{{ messages[-1].content }}"
     )
     flags = ["--chat-template-file", tmp_path / "t.jinja", "-sys", "Be brief", "-n", 2, "-l", f"{byte_token('x')}+99"]
     with Server(plain.path, *flags, "-c", 64, "--alias", 'a "b"/c', "--jinja") as server:

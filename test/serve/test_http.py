@@ -104,7 +104,9 @@ def test_one_connection_serves_many_requests_in_order(server):
 
 
 def test_http_1_0_gets_a_stream_without_chunks(server):
-    with server.connect(message_of("/v1/completions", SHORT | {"stream": True}).replace(b"/1.1", b"/1.0")) as connection:
+    with server.connect(
+        message_of("/v1/completions", SHORT | {"stream": True}).replace(b"/1.1", b"/1.0")
+    ) as connection:
         assert events_of(read_to_end(connection).split(b"\r\n\r\n")[1])[-1] == "[DONE]"
 
 
