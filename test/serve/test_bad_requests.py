@@ -84,6 +84,7 @@ def test_a_chat_s_field_is_named(server, fields, param):
         ({"prompt": []}, "prompt"),
         ({"prompt": [1, "a"]}, "prompt"),
         ({"prompt": [1, ROWS]}, "prompt"),
+        ({"prompt": [2**63 + 5]}, "prompt"),
         ({"prompt": ["a", {}]}, "prompt[1]"),
         ({"prompt": ["a"] * 65, "n": 2}, "prompt"),
     ],

@@ -41,7 +41,7 @@ void adapt_calls(const std::string& key, Json& calls) {
     const std::string call_key = strf("{}[{}]", key, i);
     expect_function(call_key, calls[i]);
     Json& arguments = calls[i]["function"]["arguments"];
-    if (arguments.is_null() || arguments == "") arguments = Json::object();
+    if (arguments.is_null() || arguments == Json("")) arguments = Json::object();
     check_arguments(call_key + ".function.arguments", arguments);
   }
 }
