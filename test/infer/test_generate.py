@@ -7,15 +7,14 @@ import subprocess
 import numpy as np
 import pytest
 from models import error, tokens_of
-from programs import BIN, generate, infer, run
+from programs import BIN, generate, infer, json_lines, run
 
 
 def serve(tiny, requests, *flags):
-    lines = "\ufeff" + "".join(json.dumps(request) + "\r\n" for request in requests)
-    return [
-        json.loads(line)
-        for line in infer("generate", tiny.path, "--jsonl", "-", "--ignore-eos", *flags, stdin=lines).out.splitlines()
-    ]
+    """From a file, whose requests share their passes in the same way on every run."""
+    file = tiny.path.with_name("requests.jsonl")
+    file.write_bytes(("\ufeff" + "".join(json.dumps(request) + "\r\n" for request in requests)).encode())
+    return json_lines(infer("generate", tiny.path, "--jsonl", file, "--ignore-eos", *flags).out)
 
 
 def assert_greedy(tiny, prompt, tokens):
@@ -133,10 +132,60 @@ def test_standard_output_is_the_reply_alone_in_whole_characters(tiny):
     assert reply["text"].replace("\ufffd", "") == raw.decode(errors="ignore")
 
 
+def test_a_stop_string_ends_the_text_before_it(tiny):
+    request = {"prompt_ids": [9], "n": 30, "seed": 1, "logit_bias": [[ord(letter) + 4, 100] for letter in "ab"]}
+    whole, cut = serve(tiny, [request, request | {"stop": ["zz", "ab"]}], "-np", 1)
+    assert (cut["stop_reason"], cut["text"]) == ("string", whole["text"][: whole["text"].index("ab")])
+    flags = ["-l", f"{ord('a') + 4}+100", "--stop", "aaa", "-n", 9]
+    assert infer("chat", tiny.path, *flags, stdin="hi\n").out == "\n"
+
+
+def test_log_probabilities_come_where_they_are_asked_for(tiny):
+    request = {"prompt_ids": [5, 6], "n": 3, "seed": 2}
+    plain, asked, alone = serve(tiny, [request, request | {"logprobs": 2}, request | {"logprobs": 0}])
+    assert "logprobs" not in plain and [entry["top_logprobs"] for entry in alone["logprobs"]] == [[], [], []]
+    logits = tiny.forward([5, 6, *asked["tokens"]])[1:-1]
+    exact = logits - np.log(np.exp(logits).sum(1, keepdims=True))
+    for token, entry, row in zip(asked["tokens"], asked["logprobs"], exact, strict=True):
+        entries = [entry, *entry["top_logprobs"]]
+        tokens = [token, *np.argsort(-row)[:2]]
+        assert [one["token"] for one in entries] == tokens
+        assert [one["logprob"] for one in entries] == pytest.approx(row[tokens], abs=0.01)
+
+
+def test_a_reply_counts_the_tokens_that_were_cached(tiny):
+    request = {"prompt_ids": tokens_of(80), "n": 1}
+    replies = serve(tiny, [request, request, request | {"cache_prompt": False}], "-np", 1)
+    assert [reply["cached_tokens"] for reply in replies] == [0, 64, 0]
+
+
 def start(*arguments):
     return subprocess.Popen(
         [BIN / "kgen-infer", *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
+
+
+def test_standard_input_is_answered_line_by_line(tiny):
+    with start("generate", tiny.path, "--jsonl", "-", "--temp", "0", "--ignore-eos") as process:
+
+        def answer_to(text):
+            process.stdin.write(text.encode())
+            process.stdin.flush()
+            return json.loads(process.stdout.readline())
+
+        # The start of the next line does not hold this one's reply back.
+        first = answer_to('\ufeff{"prompt_ids": [5, 6], "n": 3}\r\n\r\n{"id": "bad", ')
+        assert first["tokens"] == generate(tiny.path, [5, 6], "-n", 3)["tokens"]
+        bad = answer_to('"prompt_ids": [260]}\n')
+        assert (bad["id"], bad["line"], bad["stop_reason"]) == ("bad", 3, "error") and "260" in bad["error"]
+        assert "16 MiB" in answer_to("x" * (17 << 20) + "\n")["error"]
+        out, err = process.communicate(b'{"id": 5, "prompt": "a", "n": 9}\n{\n{"id": 7, "prompt": "a", "n": 1}')
+    assert [(one.get("id"), one["stop_reason"]) for one in json_lines(out.decode())] == [
+        (5, "length"),
+        (None, "error"),
+        (7, "length"),
+    ]
+    assert process.returncode == 1 and b"-:6: error: this is not JSON" in err
 
 
 def test_a_closed_pipe_ends_quietly(tiny):

@@ -1,11 +1,12 @@
 """What cannot be run is refused by name."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 from models import Kind, Tiny
-from programs import ROOT, infer, run
+from programs import ROOT, infer, json_lines, run
 
 
 def refusal(model, kernels):
@@ -87,6 +88,20 @@ def test_logits_that_are_not_finite_stop_generation(tiny, tmp_path, value):
     assert "logit of token 77" in refusal(model, tiny.kernels)
 
 
+def test_a_request_with_such_logits_fails_alone(tiny, tmp_path):
+    model = Tiny(tmp_path / "m.gguf")
+    model.tensors["token_embd.weight"][0][77] = np.nan
+    lines = [json.dumps({"id": token, "prompt_ids": [5, token], "n": 3, "temp": 0}) for token in (6, 77, 7)]
+    (tmp_path / "r.jsonl").write_text("\n".join(lines))
+    flags = ["--kernels", tiny.kernels, "--jsonl", tmp_path / "r.jsonl", "--ignore-eos"]
+    result = infer("generate", model.write().path, *flags, status=1)
+    first, failed, last = json_lines(result.out)
+    assert (len(first["tokens"]), len(last["tokens"])) == (3, 3)
+    assert (failed["id"], failed["stop_reason"], failed["tokens"]) == (77, "error", [])
+    assert "logit of token" in failed["error"] and f"r.jsonl:2: error: {failed['error']}" in result.err
+    assert "logit of token" in infer("chat", model.path, "--kernels", tiny.kernels, stdin=chr(77 - 4), status=1).err
+
+
 def test_every_truncation_names_what_it_cuts(tiny, tmp_path):
     data = tiny.path.read_bytes()
     for size in [*range(5, 6000, 397), len(data) // 2, len(data) - 40]:
@@ -94,7 +109,7 @@ def test_every_truncation_names_what_it_cuts(tiny, tmp_path):
         assert re.search("ends inside (the |'|tensor)", infer("generate", tmp_path / "m.gguf", "-p", "a", status=1).err)
 
 
-def test_bad_prompts_say_where(tiny):
+def test_bad_prompts_say_where(tiny, tmp_path):
     assert "260 at position 2" in infer("generate", tiny.path, "--prompt-ids", "1,2,260", status=1).err
     assert "'x', at position 1" in infer("generate", tiny.path, "--prompt-ids", "1,x", status=1).err
     assert "raise -c" in infer("generate", tiny.path, "-p", "a" * 70, "-c", 64, status=1).err
@@ -102,9 +117,11 @@ def test_bad_prompts_say_where(tiny):
         ("{", "parse error"),
         ('{"prompt": "a", "tmp": 1}', "did you mean 'temp'"),
         ('{"prompt_ids": [-1]}', "position 0"),
+        ('{"prompt": "a", "logit_bias": [[260, 1]]}', "logit bias"),
     ]:
-        result = infer("generate", tiny.path, "--jsonl", "-", stdin='"fine"\n\n' + line, status=1)
-        assert "-:3: error" in result.err and cause in result.err and result.out == ""
+        (tmp_path / "r.jsonl").write_text('"fine"\n\n' + line)
+        result = infer("generate", tiny.path, "--jsonl", tmp_path / "r.jsonl", status=1)
+        assert "r.jsonl:3: error" in result.err and cause in result.err and result.out == ""
     infer("generate", tiny.path, status=2)
 
 

@@ -159,7 +159,11 @@ def test_tool_calls_and_variables_reach_the_template(tiny, tmp_path):
     assert "--chat-template-kwargs" in infer(*command, "--chat-template-kwargs", "{", status=1).err
 
 
-def test_more_requests_than_are_queued_at_once_come_back_in_order(tiny):
+@pytest.mark.parametrize("from_file", [True, False], ids=["a file", "standard input"])
+def test_more_requests_than_are_queued_at_once_come_back_in_order(tiny, tmp_path, from_file):
     lines = "".join(json.dumps({"id": i, "prompt_ids": [5], "n": 0}) + "\n" for i in range(700))
-    replies = json_lines(infer("generate", tiny.path, "--jsonl", "-", "-np", 64, "-c", 4096, stdin=lines).out)
+    file = tmp_path / "requests.jsonl"
+    file.write_text(lines)
+    flags = ["--jsonl", file if from_file else "-", "-np", 256, "-c", 256 * 64]
+    replies = json_lines(infer("generate", tiny.path, *flags, stdin=lines).out)
     assert [one["id"] for one in replies] == list(range(700))

@@ -41,8 +41,9 @@ class Chat : public Command {
     Prompter prompter(model.files, chat_flags_, true);
     const ChatFormat& format = prompter.format();
     settings_ = sampling_.settings(model);
+    load_.options.captures_ahead = true;
     const std::unique_ptr<Engine> engine = load_.load(model);
-    Generator generator(*engine);
+    Generator generator(*engine, &prompter.tokenizer());
     conversation_ = prompter.opening();
     opening_ = std::ssize(conversation_.messages);
     bool all_answered = true;
@@ -95,20 +96,21 @@ class Chat : public Command {
 
   std::string reply(Generator& generator, const Tokenizer& tokenizer, const std::vector<Token>& prompt) const {
     const CatchInterrupts catching;
-    const SequenceId id = generator.submit(sampling_.request(prompt, settings_, &tokenizer));
-    Detokenizer words(tokenizer, true);
+    Request request = sampling_.request(prompt, settings_, &tokenizer);
+    request.starts_text = true;
+    const RequestId id = generator.submit(std::move(request));
     std::string text;
     Stop stop = Stop::kNone;
     while (!generator.idle() && interrupted == 0) {
-      for (const Generator::Output& result : generator.step()) {
-        const std::string more = words.add(result.token);
-        output(more);
-        text += more;
+      for (const Output& result : generator.step()) {
+        if (result.stop == Stop::kError) throw Error(Fault::kInvalidArtifact, result.error);
+        output(result.text);
+        text += result.text;
         stop = result.stop;
       }
     }
     if (!generator.idle()) generator.cancel(id);
-    output(words.finish() + "\n");
+    output("\n");
     if (stop == Stop::kContext) note("The reply filled the context. Raise -c for a longer one.");
     return text;
   }
