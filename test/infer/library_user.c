@@ -1,6 +1,7 @@
-/* A C program that uses the executor: library_user threads|calls|leaks MODEL.gguf */
+/* A C program that uses the executor: library_user MODE MODEL.gguf */
 #include <kgen_infer.h>
 #include <malloc.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,6 +79,156 @@ static void calls(void) {
   puts("ok");
 }
 
+/* What a request gave when it ran alone. */
+struct Reply {
+  int32_t tokens[64];
+  int count;
+  char text[256];
+  kgen_stop stop;
+};
+
+static struct Reply reply_to(kgen_model model, const int32_t* tokens, size_t count, const kgen_sampling* sampling) {
+  struct Reply reply = {0};
+  int64_t request;
+  OK(kgen_model_submit(model, tokens, count, sampling, &request));
+  for (size_t pending = 1, made; pending > 0;) {
+    const kgen_output* output;
+    OK(kgen_model_step(model, &output, &made, &pending));
+    if (made == 0) continue;
+    reply.tokens[reply.count++] = output->token;
+    strcat(reply.text, output->text);
+    reply.stop = output->stop;
+  }
+  return reply;
+}
+
+static int writes(kgen_model model, kgen_sampling sampling, const char* text) {
+  return strcmp(reply_to(model, prompt, 3, &sampling).text, text) == 0;
+}
+
+static int is_refused(kgen_model model, kgen_sampling sampling, const char* cause) {
+  int64_t request;
+  return kgen_model_submit(model, prompt, 3, &sampling, &request) == KGEN_INVALID_ARGUMENT &&
+         strstr(kgen_model_error(), cause);
+}
+
+static void sampling(void) {
+  kgen_model model = load();
+  /* The model's own logits are within a few units of 0, so these decide every token. */
+  const kgen_logit_bias biases[] = {{'a' + 4, 100}, {'b' + 4, 70}, {'a' + 4, -INFINITY}};
+  const kgen_sampling biased = {.max_tokens = 4, .logit_biases = biases, .logit_bias_count = 2};
+  EXPECT(writes(model, biased, "aaaa"));
+  kgen_sampling changed = biased;
+  changed.logit_bias_count = 3;
+  EXPECT(writes(model, changed, "bbbb"));
+  changed = biased;
+  changed.frequency_penalty = 20;
+  EXPECT(writes(model, changed, "aaba"));
+  changed = biased;
+  changed.presence_penalty = 50;
+  EXPECT(writes(model, changed, "abaa"));
+  changed.repeat_last_n = 1;
+  EXPECT(writes(model, changed, "abab"));
+  changed.stop_strings = (const char*[]){"x", "ba"};
+  changed.stop_string_count = 2;
+  const struct Reply cut = reply_to(model, prompt, 3, &changed);
+  EXPECT(cut.stop == KGEN_STOP_STRING && cut.count == 3 && strcmp(cut.text, "a") == 0);
+
+  EXPECT(is_refused(model, (kgen_sampling){.stop_string_count = 1}, "stop_strings"));
+  EXPECT(is_refused(model, (kgen_sampling){.logit_bias_count = -1}, "logit_bias_count"));
+  EXPECT(is_refused(model, (kgen_sampling){.top_logprobs = 21}, "0 to 20"));
+  OK(kgen_model_release(model));
+  puts("ok");
+}
+
+static kgen_output_details last_details(void) {
+  kgen_output_details details;
+  OK(kgen_model_output_details(0, &details));
+  return details;
+}
+
+static void details(void) {
+  kgen_model model = load();
+  static float logits[3][260];
+  OK(kgen_model_logits(model, prompt, 3, logits[0]));
+  double sum = 0;
+  for (int i = 0; i < 260; i++) sum += exp(logits[2][i]);
+  const int32_t token = reply_to(model, prompt, 3, &(kgen_sampling){.max_tokens = 1, .top_logprobs = 2}).tokens[0];
+  kgen_output_details got = last_details();
+  EXPECT(got.chosen->token == token && fabs(got.chosen->logprob - logits[2][token] + log(sum)) < 0.01);
+  EXPECT(got.top_logprob_count == 2 && got.top_logprobs[0].token == token && got.error[0] == 0);
+  EXPECT(got.top_logprobs[1].logprob < got.top_logprobs[0].logprob);
+  reply_to(model, prompt, 3, &(kgen_sampling){.max_tokens = 1, .logprobs = 1});
+  EXPECT(last_details().chosen && last_details().top_logprob_count == 0);
+  EXPECT(kgen_model_output_details(1, &got) == KGEN_INVALID_ARGUMENT);
+
+  int32_t tokens[80];
+  for (int i = 0; i < 80; i++) tokens[i] = 10 + i;
+  reply_to(model, tokens, 80, &(kgen_sampling){.max_tokens = 1});
+  EXPECT(last_details().cached_tokens == 0 && !last_details().chosen);
+  reply_to(model, tokens, 80, &(kgen_sampling){.max_tokens = 1});
+  EXPECT(last_details().cached_tokens == 64);
+  reply_to(model, tokens, 80, &(kgen_sampling){.max_tokens = 1, .no_prefix_sharing = 1});
+  EXPECT(last_details().cached_tokens == 0);
+
+  kgen_counts counts;
+  OK(kgen_model_counts(model, &counts));
+  EXPECT(counts.running == 0 && counts.used_pages == 0 && counts.cached_pages == 1 && counts.free_pages == 7);
+  EXPECT(counts.generated_tokens == 5 && counts.cached_tokens == 64 && counts.read_tokens == 2 * 3 + 3 * 80 - 64);
+  OK(kgen_model_release(model));
+  puts("ok");
+}
+
+/* For a model whose embedding of token 77 is NaN. */
+static void faults(void) {
+  kgen_model model;
+  EXPECT(kgen_model_load(path, &(kgen_model_options){.sequences = 257}, &model) == KGEN_INVALID_ARGUMENT);
+  OK(kgen_model_load(path, &(kgen_model_options){.sequences = 256, .context = 256 * 64}, &model));
+  const kgen_sampling one = {.max_tokens = 1, .ignore_stop_tokens = 1};
+  const int32_t bad = 77;
+  int64_t failing, other;
+  OK(kgen_model_submit(model, &bad, 1, &one, &failing));
+  for (int i = 0; i < 255; i++) OK(kgen_model_submit(model, prompt, 1, &one, &other));
+  const kgen_output* outputs;
+  size_t count, pending;
+  OK(kgen_model_step(model, &outputs, &count, &pending));
+  EXPECT(count == 256 && pending == 0);
+  for (size_t i = 0; i < count; i++) {
+    kgen_output_details details;
+    OK(kgen_model_output_details(i, &details));
+    const int fails = outputs[i].request == failing;
+    EXPECT(outputs[i].stop == (fails ? KGEN_STOP_ERROR : KGEN_STOP_LENGTH) && (details.error[0] != 0) == fails);
+  }
+
+  OK(kgen_model_submit(model, &bad, 1, &one, &failing));
+  EXPECT(kgen_model_step(model, &outputs, &count, &pending) == KGEN_INVALID_ARTIFACT);
+  EXPECT(count == 1 && pending == 0 && outputs->stop == KGEN_STOP_ERROR && outputs->token == -1);
+  EXPECT(strstr(last_details().error, "logit of token") && strcmp(last_details().error, kgen_model_error()) == 0);
+  EXPECT(reply_to(model, prompt, 3, &one).stop == KGEN_STOP_LENGTH);
+  OK(kgen_model_release(model));
+  puts("ok");
+}
+
+/* A program that was compiled against release 0.3 passes this layout. */
+static void earlier_layout(void) {
+  const struct {
+    int64_t max_tokens;
+    float temperature;
+    int top_k;
+    float top_p, min_p, repeat_penalty;
+    int ignore_stop_tokens;
+    uint64_t seed;
+    int64_t reserved[8];
+  } earlier = {.max_tokens = 8, .temperature = 0.5F, .top_k = 9, .repeat_penalty = 2, .seed = 3};
+  kgen_sampling sampling;
+  _Static_assert(sizeof earlier == sizeof sampling, "kgen_sampling cannot grow");
+  memcpy(&sampling, &earlier, sizeof sampling);
+  kgen_model model = load();
+  const struct Reply reply = reply_to(model, prompt, 3, &sampling);
+  for (int i = 0; i < reply.count; i++) printf("%d ", reply.tokens[i]);
+  OK(kgen_model_release(model));
+}
+
 struct Use {
   int64_t host, device_free;
 };
@@ -117,6 +268,16 @@ static void leaks(void) {
 int main(int count, char** arguments) {
   if (count != 3) return 2;
   path = arguments[2];
-  (arguments[1][0] == 't' ? threads : arguments[1][0] == 'c' ? calls : leaks)();
-  return 0;
+  const struct {
+    const char* name;
+    void (*run)(void);
+  } modes[] = {{"threads", threads}, {"calls", calls},   {"sampling", sampling},
+               {"details", details}, {"faults", faults}, {"earlier_layout", earlier_layout},
+               {"leaks", leaks}};
+  for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
+    if (strcmp(arguments[1], modes[i].name) != 0) continue;
+    modes[i].run();
+    return 0;
+  }
+  return 2;
 }
