@@ -1,5 +1,6 @@
 """Chat templates. The reference is jinja2, set up as transformers sets it up."""
 
+import copy
 import json
 import os
 import re
@@ -68,19 +69,42 @@ def published_templates():
     return [pytest.param(path, id=path.stem) for path in paths]
 
 
+def adapted(request, form):
+    """The request as it reaches a template whose calls kgen reads, and that takes arguments in this form."""
+    request = copy.deepcopy(request)
+    for turn in [message for message in request["messages"] if "tool_calls" in message]:
+        turn["content"] = turn["content"] or ""
+        function = turn["tool_calls"][0]["function"]
+        if form != "text" and isinstance(function["arguments"], str):
+            function["arguments"] = json.loads(function["arguments"])
+        if form == "objects, with the answers":
+            turn["tool_responses"] = [{"name": function["name"], "response": request["messages"].pop()["content"]}]
+    return request
+
+
+# By the start of a template's name. The first that fits counts.
+FORMS = {
+    "google-gemma-4-31B-it-interleaved": "objects, with the answers",
+    **dict.fromkeys(["Qwen-Qwen3-", "Bielik", "MiroThinker", "NousResearch", "Reka"], "text"),
+    **dict.fromkeys(["Qwen", "meta-llama", "google-gemma-4", "openai", "NVIDIA", "MiMo", "Step", "step"], "objects"),
+}
+
+
 @pytest.mark.parametrize("path", published_templates())
 def test_a_published_template_renders_or_refuses_as_in_jinja(by_kgen, path):
     template = path.read_text()
     rendered = 0
+    form = next((form for start, form in FORMS.items() if path.name.startswith(start)), None)
     for name, request in CONVERSATIONS.items():
+        seen = adapted(request, form) if form else request
         try:
-            before = by_jinja(template, request)
+            before = by_jinja(template, seen)
         except (jinja2.TemplateError, TypeError):
             assert "chat template" in by_kgen(template, request, status=1), name
             continue
         # A template may print the date, and the day may end meanwhile.
         ours = by_kgen(template, request)
-        assert ours == before or ours == by_jinja(template, request), name
+        assert ours == before or ours == by_jinja(template, seen), name
         rendered += 1
     assert rendered > 0
 
