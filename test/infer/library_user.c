@@ -209,7 +209,7 @@ static void faults(void) {
   puts("ok");
 }
 
-/* A program that was compiled against release 0.3 passes this layout. */
+/* A program that was compiled against an earlier header passes this layout. */
 static void earlier_layout(void) {
   const struct {
     int64_t max_tokens;
