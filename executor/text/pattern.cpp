@@ -34,14 +34,21 @@ Pattern::Pattern(std::string_view expression) {
   ensure(code_->code && code_->limits, "a pattern does not compile");
   // A long run of spaces takes a few steps for each.
   pcre2_set_match_limit(code_->limits.get(), UINT32_MAX);
+  // Where the system allows no generated code this fails, and PCRE2 interprets the pattern, with the same results.
+  pcre2_jit_compile(code_->code.get(), PCRE2_JIT_COMPLETE);
 }
 
 bool Pattern::cut(std::string_view text, const std::function<bool(std::string_view)>& take) const {
   const auto match = own<pcre2_match_data_free>(pcre2_match_data_create(1, nullptr));
   const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
+  const auto search = [&](uint32_t options) {
+    return pcre2_match(code_->code.get(), units(text), text.size(), 0, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY | options,
+                       match.get(), code_->limits.get());
+  };
   while (!text.empty()) {
-    const int result = pcre2_match(code_->code.get(), units(text), text.size(), 0, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY,
-                                   match.get(), code_->limits.get());
+    int result = search(0);
+    // Generated code has a small stack, and the interpreter has the heap.
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(PCRE2_NO_JIT);
     if (result == PCRE2_ERROR_NOMATCH) return take(text);
     if (result < 0) refuse("the text has a word too long to split (PCRE2 error {}). Shorten it", result);
     if (found[0] > 0 && !take(text.substr(0, found[0]))) return false;

@@ -160,8 +160,22 @@ class ByteBpe final : public Subwords {
   static std::string splitter_name(const GgufFiles& files) { return files.text("tokenizer.ggml.pre", "default"); }
 
   void encode(std::string_view text, bool /*first*/, size_t most, std::vector<Token>& tokens) const override {
-    splitter_->split(as_utf8(text), [&](std::string_view word) {
-      encode_word(word, tokens);
+    // Most words of a text have come before, and to look one up is much quicker than to merge it again.
+    constexpr size_t kMostRemembered = 1 << 16;
+    struct Place {
+      size_t start;
+      size_t end;
+    };
+    std::unordered_map<std::string_view, Place> earlier;
+    const std::string valid = as_utf8(text);
+    splitter_->split(valid, [&](std::string_view word) {
+      if (const auto found = earlier.find(word); found != earlier.end()) {
+        for (size_t at = found->second.start; at < found->second.end; at++) tokens.push_back(tokens[at]);
+      } else {
+        const size_t start = tokens.size();
+        encode_word(word, tokens);
+        if (earlier.size() < kMostRemembered) earlier.emplace(word, Place{.start = start, .end = tokens.size()});
+      }
       return tokens.size() <= most;
     });
   }
