@@ -7,15 +7,14 @@
 namespace kgen {
 namespace {
 
-/// As in models/nn.kg, and so is the next.
-uint64_t random_bits(uint64_t key, int64_t counter) {
-  uint64_t bits = key + (static_cast<uint64_t>(counter) + 1) * 0x9e3779b97f4a7c15;
+/// As `gumbel` in models/nn.kg, over the op `random_bits`.
+double gumbel(uint64_t seed, int64_t counter) {
+  uint64_t bits = seed + (static_cast<uint64_t>(counter) + 1) * 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
+  const double uniform = (static_cast<double>((bits ^ bits >> 31) >> 32) + 0.5) * 0x1p-32;
+  return -std::log(-std::log1p(-uniform));
 }
-
-double gumbel(uint64_t bits) { return -std::log(-std::log1p(-(static_cast<double>(bits >> 32) + 0.5) * 0x1p-32)); }
 
 /// In falling order, and of equals the first comes first.
 std::vector<Token> likeliest(const std::vector<float>& logits, int64_t count) {
@@ -45,8 +44,10 @@ Token sample(const std::vector<float>& logits, const Draw& draw, int64_t positio
                                                      : draw.top_k == 0     ? std::ssize(logits)
                                                                            : draw.top_k);
   const auto weight = [&](Token token) { return std::exp(double{logits[token]} - logits[order[0]]); };
-  const uint64_t key = random_bits(draw.seed, position);
-  const auto score = [&](Token token) { return logits[token] + draw.temperature * gumbel(random_bits(key, token)); };
+  const int64_t first_counter = position * std::ssize(logits);
+  const auto score = [&](Token token) {
+    return logits[token] + draw.temperature * gumbel(draw.seed, first_counter + token);
+  };
   double total = 0;
   for (const Token token : order) total += weight(token);
   Token best = order[0];

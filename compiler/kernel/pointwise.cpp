@@ -39,6 +39,14 @@ Value shift(const Value& x, const Value& count, bool left) {
   return select(all_out, 0, left ? x << safe : x >> safe);
 }
 
+/// SplitMix64 (Steele, Lea and Flood, 2014).
+Value random_bits(const Value& seed, const Value& counter) {
+  Value bits = seed + (counter + 1) * uint64_t{0x9e3779b97f4a7c15};
+  bits = (bits ^ bits >> 30) * uint64_t{0xbf58476d1ce4e5b9};
+  bits = (bits ^ bits >> 27) * uint64_t{0x94d049bb133111eb};
+  return (bits ^ bits >> 31) >> 32;
+}
+
 Value gelu(Builder& k, const Value& x) {
   return x * sigmoid(k, x * fma(x * x, 0.044715, 1) * (2 * std::sqrt(2 / std::numbers::pi)));
 }
@@ -67,6 +75,7 @@ const std::map<std::string_view, PointwiseLowering>& pointwise_lowerings() {
       {"~", [](Builder&, V v) { return v[0] ^ Value::of(v[0].type(), -1); }},
       {"<<", [](Builder&, V v) { return shift(v[0], v[1], true); }},
       {">>", [](Builder&, V v) { return shift(v[0], v[1], false); }},
+      {"random_bits", [](Builder&, V v) { return random_bits(v[0], v[1]); }},
       {"minimum", [](Builder&, V v) { return smaller_or_nan(v[0], v[1]); }},
       {"maximum", [](Builder&, V v) { return larger_or_nan(v[0], v[1]); }},
       {"where", [](Builder&, V v) { return select(v[0] != 0, v[1], v[2]); }},

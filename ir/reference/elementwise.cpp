@@ -58,6 +58,13 @@ uint64_t clamped(Integers v) {
 
 uint64_t unchanged(Integers v) { return v.x(); }
 
+uint64_t split_mix(Integers v) {
+  uint64_t z = v.x() + 0x9e3779b97f4a7c15 * (static_cast<uint64_t>(v.b) + 1);
+  z = 0xbf58476d1ce4e5b9 * (z ^ (z >> 30));
+  z = 0x94d049bb133111eb * (z ^ (z >> 27));
+  return (z ^ (z >> 31)) >> 32;
+}
+
 std::vector<Pointwise> table() {
   using I = Integers;
   using U = uint64_t;
@@ -77,6 +84,7 @@ std::vector<Pointwise> table() {
       {"|", nullptr, [](I v) { return v.x() | v.y(); }},
       {"^", nullptr, [](I v) { return v.x() ^ v.y(); }},
       {"~", nullptr, [](I v) { return ~v.x(); }},
+      {"random_bits", nullptr, split_mix},
       {"<<", nullptr, [](I v) { return v.shifts_all_out() ? 0 : v.x() << v.b; }},
       {">>", nullptr, shifted_right},
       {"minimum", [](Reals v) { return smaller(v.a, v.b); }, [](I v) { return v.less(v.a, v.b) ? v.x() : v.y(); }},

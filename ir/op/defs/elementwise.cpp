@@ -45,6 +45,12 @@ void of_bits(Typing& t) {
   if (all_are(t, [](const Node& x) { return x.type == DType::kI1; })) t.node.type = DType::kI1;
 }
 
+void random_bits(Typing& t) {
+  of_integers(t);
+  t.node.operand_type = DType::kU64;
+  t.node.type = DType::kU32;
+}
+
 /// A number that the other side's type cannot hold must not wrap, so there both sides are widened.
 void comparison(Typing& t) {
   of_any_type(t);
@@ -118,6 +124,7 @@ std::vector<OpDef> elementwise_ops() {
       pointwise("/", {a, divisor}, of_any_type, kReal),
       pointwise("%", {a, divisor}, of_any_type, kWhole, Errors::kSteps),
       pointwise("~", {x}, of_bits, kTensor),
+      pointwise("random_bits", {{.name = "seed"}, {.name = "counter"}}, random_bits, kTensor),
       pointwise("where", {{.name = "condition", .meaning = Meaning::kCondition}, a, b}, choice, kWhole),
       expanded(pointwise("pow", {positive, {.name = "y"}}, of_floats, kReal), expand_power),
       expanded(pointwise("clamp", {x, {.name = "low"}, {.name = "high"}}, of_any_type, kWhole), expand_clamp),

@@ -38,12 +38,14 @@ TEST(Nucleus, TakesTheFirstOfEqualsAndPutsNanOnTop) {
   const Subject subject(kNucleus, "", {"sm_60", "sm_90a"});
   CallData call = subject.seeded({{"M", 5}, {"N", 4}});
   const double inf = HUGE_VAL;
-  assign(call.tensors[0], {1, 1, 1, 1, /**/ 0, -0.0, 0, 0, /**/ 1, NAN, 3, 2, /**/ -inf, -inf, -inf, -inf, /**/ 5, inf, 1, inf});
+  assign(call.tensors[0],
+         {1, 1, 1, 1, /**/ 0, -0.0, 0, 0, /**/ 1, NAN, 3, 2, /**/ -inf, -inf, -inf, -inf, /**/ 5, inf, 1, inf});
   assign(call.tensors[1], {3, 0, 2, 2, 0});
   assign(call.tensors[2], {1, 0.5, 1, 1, 0.9});
   assign(call.tensors[3], {0, 0, 0, 0.5, 0});
   subject.expect_result(call, [](const std::vector<double>& kept) {
-    EXPECT_THAT(kept, testing::ElementsAre(1, 1, 1, 0, /**/ 1, 1, 0, 0, /**/ 0, 1, 1, 0, /**/ 1, 1, 0, 0, /**/ 0, 1, 0, 1));
+    EXPECT_THAT(kept,
+                testing::ElementsAre(1, 1, 1, 0, /**/ 1, 1, 0, 0, /**/ 0, 1, 1, 0, /**/ 1, 1, 0, 0, /**/ 0, 1, 0, 1));
   });
 }
 
@@ -55,18 +57,19 @@ TEST(Nucleus, TakesNumbersAPrologueAndAnEpilogue) {
       .expect_all_match({{{"M", 3}}});
 }
 
-TEST(RandomBits, AreThoseOfSplitMix64) {
+TEST(RandomBits, AreTheHighHalvesOfSplitMix64) {
   const Subject subject(R"(
-    import "nn.kg"
-    kernel k(key: u64[1]) -> (halves: u32[2, 2]) {
-      halves = cast(reshape(random_bits(key, iota(2)), [2, 1]) >> cast(32 - iota(2) * 32, u64), u32)
+    kernel first(seed: u64[1]) -> (bits: u32[2]) { bits = random_bits(seed, iota(2)) }
+    kernel any(seeds: u64[M, 1], counters: i32[40]) -> (a: u32[M, 40], b: u32[40]) {
+      a = random_bits(seeds, counters)
+      b = random_bits(7, counters)
     })",
                         "", {"sm_60", "sm_90a"});
+  subject.expect_all_match({{{"M", 3}}});
   CallData call = subject.seeded();
   assign(call.tensors[0], {0});
-  subject.expect_result(call, [](const std::vector<double>& halves) {
-    EXPECT_THAT(halves, testing::ElementsAre(0xe220a839, 0x7b1dcdaf, 0x6e789e6a, 0xa1b965f4));
-  });
+  subject.expect_result(
+      call, [](const std::vector<double>& bits) { EXPECT_THAT(bits, testing::ElementsAre(0xe220a839, 0x6e789e6a)); });
 }
 
 }  // namespace

@@ -76,7 +76,8 @@ int64_t resumed_in_a_crowd(const Capacity& capacity) {
     for (const auto& [id, text] : texts) {
       const int64_t length = pages.length(id);
       const int64_t to_page_end = kPageTokens - length % kPageTokens;
-      const int64_t count = std::min({std::ssize(text) - length, to_page_end, static_cast<int64_t>(1 + random() % 200)});
+      const int64_t count =
+          std::min({std::ssize(text) - length, to_page_end, static_cast<int64_t>(1 + random() % 200)});
       if (count == 0 || pages.needed(id, count) > room || random() % 30 == 0) {
         leaving.push_back(id);
         continue;
