@@ -8,9 +8,22 @@ sys.path.insert(0, str(Path(__file__).parent))
 from models import Tiny
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sends the tests that share costly fixtures to one worker: those of an architecture, or else those of a file."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        architecture = parameters.get("name") if "compiled" in item.fixturenames else None
+        item.add_marker(pytest.mark.xdist_group(architecture or item.path.stem))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
-    os.environ["KGEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    folder = tmp_path_factory.getbasetemp()
+    # Each worker's folder lies in that of the whole run, where they can share the kernels that they compile.
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    os.environ["KGEN_CACHE_DIR"] = str(folder / "cache")
     os.environ["KGEN_DEVICE"] = os.environ.get("KGEN_TEST_DEVICE", "sim")
 
 

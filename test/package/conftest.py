@@ -37,10 +37,11 @@ def same_objects():
     return settings
 
 
-@pytest.fixture(scope="session", autouse=True)
-def environment(tmp_path_factory):
-    os.environ["KGEN_DEVICE"] = os.environ.get("KGEN_TEST_DEVICE", "sim")
-    os.environ["KGEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+@pytest.fixture(autouse=True)
+def environment(tmp_path_factory, monkeypatch):
+    """The settings last for one test, because the same process may go on to the tests of another folder."""
+    monkeypatch.setenv("KGEN_DEVICE", os.environ.get("KGEN_TEST_DEVICE", "sim"))
+    monkeypatch.setenv("KGEN_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "package-cache"))
 
 
 @pytest.fixture(scope="session")
