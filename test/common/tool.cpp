@@ -32,6 +32,8 @@ std::string compile(const std::string& source, const std::string& flags, const s
 
 bool on_card() { return !environment("KGEN_TEST_DEVICE").empty(); }
 
+bool is_exhaustive() { return on_card() || !environment("KGEN_TEST_EXHAUSTIVE").empty(); }
+
 Device test_device() { return Device(on_card() ? environment("KGEN_TEST_DEVICE").c_str() : "sim"); }
 
 std::string source_path(const std::string& relative) {

@@ -33,7 +33,9 @@ std::string compile(const std::string& source, const std::string& flags, const s
 
 /// Whether $KGEN_TEST_DEVICE names a live card. Without it the tests run on the simulator.
 bool on_card();
-/// That card, else a simulated H100.
+/// Whether to try every case on every family, where tests would share them out: with a card, or $KGEN_TEST_EXHAUSTIVE.
+bool is_exhaustive();
+/// The live card, else a simulated H100.
 Device test_device();
 
 /// A path in the source tree, which $KGEN_SOURCE_DIR may move.

@@ -159,9 +159,11 @@ TEST(CallRules, ArgmaxTakesTheFirstOfEquals) {
 
 // ggml-org/llama.cpp#8311
 TEST(CallRules, RaggedTilesOfOnesSumToK) {
+  size_t turn = 0;
   for (const auto& [type, depth] : {std::pair{"f16", 4097}, {"q8_0", 96}, {"q4_k", 768}}) {
     const Subject subject(
-        strf("kernel k(x: f32[M, {0}], const w: {1}[N, {0}]) -> (y: f32[M, N]) {{ y = linear(x, w) }}", depth, type));
+        strf("kernel k(x: f32[M, {0}], const w: {1}[N, {0}]) -> (y: f32[M, N]) {{ y = linear(x, w) }}", depth, type),
+        "", each_kind_of_core(turn++));
     for (const int n : {1, 33, 129}) {
       for (const int m : {1, 9, 17}) {
         CallData call = subject.seeded({{"M", m}, {"N", n}});

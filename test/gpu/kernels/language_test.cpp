@@ -66,8 +66,10 @@ TEST(Language, ReductionsAlongEachAxis) {
       e = cumsum(x)
       f = cumsum(x, axis = 1) - max(x, axis = 0)
     })";
-  Subject(for_types(source, {kF32, kF64, kI32}))
-      .expect_all_match({{{"A", 3}, {"B", 5}, {"C", 37}}, {{"A", 1}, {"B", 1}, {"C", 4200}}});
+  size_t turn = 0;
+  for (const DType type : {kF64, kF32, kI32})
+    Subject(for_types(source, {type}), "", two_families(turn++))
+        .expect_all_match({{{"A", 3}, {"B", 5}, {"C", 37}}, {{"A", 1}, {"B", 1}, {"C", 4200}}});
 }
 
 TEST(Language, ChainedReductionsOfOneRow) {

@@ -72,7 +72,8 @@ TEST(Ops, ReductionsOnEveryType) {
     Subject(for_types(strf("kernel k(x: $[M, N]) -> (s: {0}[M], m: {0}[M], i: i32[M]) {{ s = sum(x)\n m = max(x)\n i = "
                            "argmax(x) }}",
                            sum),
-                      {type}))
+                      {type}),
+            "", is_block(type) || is_integer(type) ? two_families(static_cast<size_t>(type)) : kEveryFamily)
         .expect_all_match({{{"M", 9}, {"N", is_block(type) ? 256 : 77}}, {{"M", 3}, {"N", 16640}}});
   }
 }
@@ -115,10 +116,15 @@ TEST(Ops, Views) {
 }
 
 TEST(Attention, EveryCacheType) {
-  Subject(for_types("kernel k_$(q: f32[B, S, 4, 256], k: $[B, T, 2, 256], v: $[B, T, 2, 256]) -> (y: f32[B, S, 4, "
-                    "256]) { y = attention(q, k, v) }",
-                    float_types()))
-      .expect_all_match({{{"B", 2}, {"S", 3}, {"T", 37}}});
+  for (const DType type : float_types()) {
+    // These are the types that models keep their caches in.
+    const bool is_usual = !is_block(type) || type == DType::kQ8_0 || type == DType::kQ4_0;
+    Subject(for_types("kernel k_$(q: f32[B, S, 4, 256], k: $[B, T, 2, 256], v: $[B, T, 2, 256]) -> (y: f32[B, S, 4, "
+                      "256]) { y = attention(q, k, v) }",
+                      {type}),
+            "", is_usual ? kEveryFamily : two_families(static_cast<size_t>(type)))
+        .expect_all_match({{{"B", 2}, {"S", 3}, {"T", 37}}});
+  }
 }
 
 TEST(Attention, OpenShapes) {
@@ -133,20 +139,24 @@ TEST(Attention, OpenShapes) {
 class HeadSizes : public testing::TestWithParam<int> {};
 
 TEST_P(HeadSizes, MasksPagesAndPackedQueries) {
-  Subject(for_types(strf("kernel causal_$(q: $[B, S, 4, {0}], k: $[B, T, 2, {0}], v: $[B, T, 2, {0}]) -> (y: $[B, S, "
-                         "4, {0}]) {{ y = attention(q, k, v) }}\n"
-                         "kernel full_$(q: $[B, S, 2, {0}], k: $[B, T, 2, {0}], v: $[B, T, 2, {0}], n: i32[B]) -> (y: "
-                         "f32[B, S, 2, {0}]) {{"
-                         " y = attention(q, k, v, causal = false, lengths = n) }}",
-                         GetParam()),
-                    {DType::kF16, DType::kBf16}) +
+  // Most models have heads of 128.
+  const std::vector<std::string> families = GetParam() == 128 ? kEveryFamily : each_kind_of_core(GetParam() / 16);
+  Subject(
+      for_types(strf("kernel causal_$(q: $[B, S, 4, {0}], k: $[B, T, 2, {0}], v: $[B, T, 2, {0}]) -> (y: $[B, S, "
+                     "4, {0}]) {{ y = attention(q, k, v) }}\n"
+                     "kernel full_$(q: $[B, S, 2, {0}], k: $[B, T, 2, {0}], v: $[B, T, 2, {0}], n: i32[B]) -> (y: "
+                     "f32[B, S, 2, {0}]) {{"
+                     " y = attention(q, k, v, causal = false, lengths = n) }}",
+                     GetParam()),
+                {DType::kF16, DType::kBf16}) +
           strf("kernel paged(q: f32[B, S, 7, {0}], k: f16[N, 16, 1, {0}], v: f16[N, 16, 1, {0}], n: i32[B], p: i32[B, "
                "P]) -> (y: f32[B, S, 7, {0}]) {{"
                " y = attention(q, k, v, lengths = n, pages = p, window = 50) }}\n"
                "kernel packed(q: f16[S, 2, {0}], k: f16[N, 8, 1, {0}], v: f16[N, 8, 1, {0}], n: i32[B], p: i32[B, P], "
                "s: i32[B]) -> (y: f16[S, 2, {0}]) {{"
                " y = attention(q, k, v, lengths = n, pages = p, starts = s) }}",
-               GetParam()))
+               GetParam()),
+      "", families)
       .expect_all_match({{{"B", 3}, {"S", 1}, {"T", 300}, {"N", 40}, {"P", 13}},
                          {{"B", 2}, {"S", 70}, {"T", 150}, {"N", 20}, {"P", 9}}});
 }

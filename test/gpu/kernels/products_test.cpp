@@ -4,13 +4,20 @@
 namespace kgen::test {
 namespace {
 
-class Weights : public testing::TestWithParam<DType> {};
+class Weights : public testing::TestWithParam<DType> {
+ protected:
+  /// The families differ in the scalar types that they multiply, so those run on all.
+  static std::vector<std::string> families(size_t shift) {
+    return is_block(GetParam()) ? each_kind_of_core(static_cast<size_t>(GetParam()) + shift) : kEveryFamily;
+  }
+};
 
 TEST_P(Weights, EveryRowCountInBothLayouts) {
   Subject(for_types("kernel linear(x: f32[M, 768], const w: $[40, 768]) -> (y: f32[M, 40]) { y = linear(x, w) }\n"
                     "kernel exact(x: f16[M, K], w: $[N, K]) -> (y: f32[M, N]) { y = linear(x, w, precision = exact) }\n"
                     "kernel matmul(x: f32[M, 35], const w: $[35, 256]) -> (y: f32[M, 256]) { y = matmul(x, w) }",
-                    {GetParam()}))
+                    {GetParam()}),
+          "", families(0))
       .expect_all_match({{{"M", 1}, {"N", 33}},
                          {{"M", 3}},
                          {{"M", 8}, {"N", 1}},
@@ -21,7 +28,8 @@ TEST_P(Weights, EveryRowCountInBothLayouts) {
 TEST_P(Weights, LongRows) {
   Subject(for_types(
               "kernel k(x: f32[M, 4864], const w: $[104, 4864]) -> (y: f32[M, 104]) where M <= 8 { y = linear(x, w) }",
-              {GetParam()}))
+              {GetParam()}),
+          "", families(1))
       .expect_all_match({{{"M", 1}}, {{"M", 7}}});
 }
 
@@ -43,12 +51,14 @@ TEST(Products, BlocksTimesBf16) {
       .expect_all_match();
 }
 
+// Only bytes go to the tensor cores, in which the families differ.
 TEST(Products, Integers) {
   for (const DType type : types_where(is_integer))
     Subject(for_types(strf("kernel k(a: $[M, K], b: $[K, N], c: $[N, K]) -> (y: {0}[M, N], z: {0}[M, N]) {{ y = "
                            "matmul(a, b)\n z = linear(a, c) }}",
                            name_of(compute_type(type))),
-                      {type}))
+                      {type}),
+            "", type == DType::kI8 || type == DType::kU8 ? kEveryFamily : two_families(static_cast<size_t>(type)))
         .expect_all_match({{{"M", 1}, {"K", 37}}, {{"M", 20}, {"K", 64}, {"N", 48}}});
 }
 
@@ -62,14 +72,17 @@ TEST(Products, DenseOperandsOfOneType) {
 }
 
 TEST(Products, FusedWithNormBiasResidualAndSwiglu) {
-  Subject(for_types("kernel ffn_$(x: f32[M, 512], const g: f32[512], const a: $[96, 512], const b: q6_k[96, 512]) -> "
-                    "(y: f16[M, 96]) {"
-                    " h = rmsnorm(x, g)\n y = silu(linear(h, a)) * linear(h, b) }\n"
-                    "kernel qkv_$(x: bf16[M, 512], const q: $[64, 512], const k: $[24, 512], const bias: f16[24], r: "
-                    "f32[M, 64]) -> (a: f32[M, 64], b: f32[M, 24]) {"
-                    " h = rmsnorm(x)\n a = linear(h, q) + r\n b = linear(h, k) + bias }",
-                    {DType::kQ4K, DType::kQ8_0, DType::kF16}))
-      .expect_all_match({{{"M", 1}}, {{"M", 6}}, {{"M", 33}}});
+  size_t turn = 0;
+  for (const DType type : {DType::kQ4K, DType::kQ8_0, DType::kF16})
+    Subject(for_types("kernel ffn_$(x: f32[M, 512], const g: f32[512], const a: $[96, 512], const b: q6_k[96, 512]) -> "
+                      "(y: f16[M, 96]) {"
+                      " h = rmsnorm(x, g)\n y = silu(linear(h, a)) * linear(h, b) }\n"
+                      "kernel qkv_$(x: bf16[M, 512], const q: $[64, 512], const k: $[24, 512], const bias: f16[24], r: "
+                      "f32[M, 64]) -> (a: f32[M, 64], b: f32[M, 24]) {"
+                      " h = rmsnorm(x)\n a = linear(h, q) + r\n b = linear(h, k) + bias }",
+                      {type}),
+            "", each_kind_of_core(turn++))
+        .expect_all_match({{{"M", 1}}, {{"M", 6}}, {{"M", 33}}});
 }
 
 TEST(Products, OneTokenTakesRopeAndTheCacheWritesWithIt) {

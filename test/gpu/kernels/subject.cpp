@@ -25,6 +25,18 @@ void expect_agreement(const OpKernel& kernel, const CallData& card, const CallDa
 
 }  // namespace
 
+std::vector<std::string> each_kind_of_core(size_t turn) {
+  if (is_exhaustive()) return kEveryFamily;
+  constexpr std::array kWideMma = {"sm_80", "sm_89", "sm_120"};
+  return {"sm_60", "sm_75", kWideMma[turn % kWideMma.size()], "sm_90a"};
+}
+
+std::vector<std::string> two_families(size_t turn) {
+  if (is_exhaustive()) return kEveryFamily;
+  const size_t half = kEveryFamily.size() / 2;
+  return {kEveryFamily[turn % half], kEveryFamily[half + turn % half]};
+}
+
 CallData Subject::Place::run(const OpKernel& kernel, const CallData& inputs) const {
   return run_on_device(device, Kernel(bundle, device, kernel.signature.name), kernel.signature, inputs);
 }

@@ -12,6 +12,15 @@ namespace kgen::test {
 /// Values of named dimensions. A kernel takes those that it has.
 using Dims = std::map<std::string, int64_t>;
 
+inline const std::vector<std::string> kEveryFamily = {"sm_60", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"};
+
+// These two share the families out among a test's cases. Three turns in a row cover them all.
+
+/// For code that depends on the tensor cores: every kind of them, but only one of the three families with the wide mma.
+std::vector<std::string> each_kind_of_core(size_t turn);
+/// For code that hardly depends on the family: an older and a newer one.
+std::vector<std::string> two_families(size_t turn);
+
 class Subject {
  public:
   /// One image of the source on one device.
@@ -26,8 +35,7 @@ class Subject {
 
   /// With a card, the families that it cannot run are left out. If that is all of them, the test counts as skipped.
   explicit Subject(const std::string& source, const std::string& flags = "",
-                   const std::vector<std::string>& families = {"sm_60", "sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"},
-                   int sms = 3);
+                   const std::vector<std::string>& families = kEveryFamily, int sms = 3);
 
   const OpKernel& kernel() const { return kernels_.at(0); }
   const std::list<Place>& places() const { return places_; }

@@ -16,6 +16,13 @@ std::string text_of(const ParsedKernel& kernel) {
   return std::visit([](const auto& k) { return print(k); }, kernel);
 }
 
+/// The two largest examples are made of ops that the others have, so each takes a third of the families.
+std::vector<const Target*> families_to_assemble(const std::string& example) {
+  if (example == "layer" && !is_exhaustive()) return parse_targets("61,86,90a,120");
+  if (example == "bert" && !is_exhaustive()) return parse_targets("75,80,90a,100");
+  return target_families();
+}
+
 class Examples : public testing::TestWithParam<std::string> {
  protected:
   const Source source = Source::from_file(source_path(strf("examples/{}.kg", GetParam())));
@@ -57,7 +64,7 @@ TEST_P(Examples, StayWithinEachTarget) {
 }
 
 TEST_P(Examples, AssembleForEveryFamilyWithNoSpills) {
-  for (const Target* target : target_families()) {
+  for (const Target* target : families_to_assemble(GetParam())) {
     const Assembled result = expect_assembles(lower(program, *target, {.options = {.for_any_card = true}}));
     for (const auto& [entry, used] : result.resources)
       EXPECT_EQ(used.spill_bytes + used.stack_bytes, 0) << entry << " on " << target->name();
