@@ -104,8 +104,9 @@ Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
   find_lifetimes({&part_.plan.advance, 1}, largest_shape(Pass::Guard::kOneTokenEach, capacity));
   layout.bytes = place(find_lifetimes({&part_.plan.read, 1}, {}), layout.bytes, plan.read_buffers);
   // The sampling stages run once the logits are there, so they may take the place of a pass's buffers.
-  int64_t end = place(find_lifetimes(sampling_stages(), largest_shape(Pass::Guard::kAny, capacity)), layout.bytes,
-                      plan.sampling_buffers);
+  PassShape sampled = largest_shape(Pass::Guard::kAny, capacity);
+  sampled.rows = capacity.sequences;
+  int64_t end = place(find_lifetimes(sampling_stages(), sampled), layout.bytes, plan.sampling_buffers);
   for (const Pass* pass : passes_) {
     const std::span<const Stage> stages = stages_of(*pass);
     std::map<size_t, Lifetime> lives = find_lifetimes(stages, largest_shape(pass->guard, capacity));

@@ -65,9 +65,12 @@ void Network::plan_capacity(const ModelOptions& options) {
       std::min(3 + c.sequences / 2, (plan_.sampling ? kMostStateSlots : c.most_sequences + 1) - c.sequences);
   c.context = options.context > 0 ? options.context : std::min(model_.context, plan_.most_context);
   c.chunk = std::max(options.chunk > 0 ? options.chunk : kUsualChunk, c.sequences);
+  // A batch's logits, scores and log-probabilities take the same room with any chunk, so they do not count against it.
+  const int64_t batch_bytes = (c.sequences - 1) * c.vocabulary * 3 * int64_t{sizeof(float)};
   const auto too_large = [&](const Budget& budget) {
     const Card& card = budget.card;
-    return card.scratch_bytes(c) > std::max((card.weight_bytes() + card.state_bytes(c)) / 12, kSmallScratch) ||
+    return card.scratch_bytes(c) - batch_bytes >
+               std::max((card.weight_bytes() + card.state_bytes(c)) / 12, kSmallScratch) ||
            budget.fitting_context(c) < (options.context > 0 ? c.context : std::min(c.context, 4 * c.chunk));
   };
   while (options.chunk == 0 && c.chunk > std::max(kSmallestChunk, c.sequences) &&
