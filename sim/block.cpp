@@ -105,12 +105,4 @@ void Block::land(const Copy& copy, int warp) {
         {0, copy.line, static_cast<uint8_t>(warp), static_cast<uint8_t>(copy.lane), 0, RaceDetector::kCopyEnd});
 }
 
-int64_t Block::shared_index(uint64_t address, uint64_t bytes) const {
-  const bool dynamic = address >= kDynamicSharedBase;
-  const uint64_t offset = address - (dynamic ? kDynamicSharedBase : 0);
-  const uint64_t size = dynamic ? launch.dynamic_shared_bytes : launch.function->static_shared_bytes;
-  return bytes > size || offset > size - bytes ? -1
-                                               : static_cast<int64_t>(offset) + (dynamic ? static_span(launch) : 0);
-}
-
 }  // namespace kgen::sim

@@ -109,6 +109,8 @@ class Warp {
   /// The host's view of an access, once it has passed every check. `stored` is what a write will put there.
   char* memory(Space space, uint64_t address, uint32_t bytes, int lane, RaceDetector::Kind kind,
                const void* stored = nullptr);
+  /// The same for a read. Most reads are of the block's own shared memory and break no rule, and those are done inline.
+  const char* read(Space space, uint64_t address, uint32_t bytes, int lane);
   /// The block of the cluster that a shared address is in. Makes the address that block's own.
   Block& owner_of(uint64_t& address, int lane) const;
   /// The mbarrier at a shared address.
@@ -207,5 +209,25 @@ class Block {
   int live_warps_ = 0;
   std::minstd_rand random_;
 };
+
+inline int64_t Block::shared_index(uint64_t address, uint64_t bytes) const {
+  const bool dynamic = address >= kDynamicSharedBase;
+  const uint64_t offset = address - (dynamic ? kDynamicSharedBase : 0);
+  const uint64_t size = dynamic ? launch.dynamic_shared_bytes : launch.function->static_shared_bytes;
+  if (bytes > size || offset > size - bytes) return -1;
+  // The dynamic part comes last.
+  return static_cast<int64_t>(offset + (dynamic ? shared.size() - size : 0));
+}
+
+inline const char* Warp::read(Space space, uint64_t address, uint32_t bytes, int lane) {
+  if (space == Space::kShared && bytes >= 4 && (address & (bytes - 1)) == 0) {
+    // An address that names a block of the cluster is out of this range.
+    const int64_t at = block.shared_index(address, bytes);
+    const uint32_t line = block.launch.function->ops[pc].line;
+    if (at >= 0 && (!block.setting.checks || block.races.try_read(at, bytes, line, index, lane)))
+      return block.shared.data() + at;
+  }
+  return memory(space, address, bytes, lane, RaceDetector::kRead);
+}
 
 }  // namespace kgen::sim

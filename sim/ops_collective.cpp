@@ -87,7 +87,7 @@ void load_matrix(Statement& s) {
     expect_whole_warp(w, mask);
     std::array<std::array<uint16_t, 8>, kWarpSize> rows{};
     for (int lane = 0; lane < 8 * std::ssize(to); lane++)
-      std::memcpy(rows[lane].data(), w.memory(space, address.at(w, lane), 16, lane, RaceDetector::kRead), 16);
+      std::memcpy(rows[lane].data(), w.read(space, address.at(w, lane), 16, lane), 16);
     for (size_t m = 0; m < to.size(); m++) {
       for (size_t lane = 0; lane < kWarpSize; lane++) {
         const auto element = [&](size_t i) -> uint32_t {

@@ -1,4 +1,5 @@
 // Moves, loads, stores and atomics.
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -71,23 +72,33 @@ struct Access {
 void load(Statement& s) {
   const Access a(s, 1);
   const std::vector<Register> to = s.destinations(0, a.count, a.type, true);
+  if (!a.ordered && a.size() == 4 && std::ranges::all_of(to, [](Register r) { return r.bytes == 4; })) {
+    // Plain loads of words are common enough for a loop of their own.
+    s.emit([a, to](Warp& w, Mask mask) {
+      for_each_lane(mask, [&](int lane) {
+        const char* from = w.read(a.space, a.address.at(w, lane), 4 * a.count, lane);
+        for (const Register r : to) {
+          w.lanes<uint32_t>(r)[lane] = read_as<uint32_t>(from);
+          from += 4;
+        }
+      });
+    });
+    return;
+  }
   s.emit([a, to](Warp& w, Mask mask) {
     const uint32_t size = a.size();
     if (a.ordered) w.note_polling(), std::atomic_thread_fence(std::memory_order_seq_cst);
     for_each_lane(mask, [&](int lane) {
       const bool is_volatile_shared = a.ordered && a.space == Space::kShared;
-      const char* from = w.memory(a.space, a.address.at(w, lane), size * a.count, lane,
-                                  is_volatile_shared ? RaceDetector::kAtomic : RaceDetector::kRead);
+      const uint64_t address = a.address.at(w, lane);
+      const char* from = is_volatile_shared ? w.memory(a.space, address, size * a.count, lane, RaceDetector::kAtomic)
+                                            : w.read(a.space, address, size * a.count, lane);
       for (const Register r : to) {
-        if (size == 4 && r.bytes == 4) {
-          w.lanes<uint32_t>(r)[lane] = read_as<uint32_t>(from);
-        } else {
-          w.set(r, lane,
-                a.type.extend(size == 8   ? read_as<U>(from)
-                              : size == 4 ? read_as<uint32_t>(from)
-                              : size == 2 ? read_as<uint16_t>(from)
-                                          : read_as<uint8_t>(from)));
-        }
+        w.set(r, lane,
+              a.type.extend(size == 8   ? read_as<U>(from)
+                            : size == 4 ? read_as<uint32_t>(from)
+                            : size == 2 ? read_as<uint16_t>(from)
+                                        : read_as<uint8_t>(from)));
         from += size;
       }
     });

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,19 @@ class RaceDetector {
   void reset(size_t shared_bytes, bool checks_proxy_fences);
   /// Empty, or what is wrong with the access.
   std::string access(uint32_t offset, uint32_t size, Access next);
+  /// The same for an ordinary read of whole words, in a fraction of the time. If it is false, ask `access` why.
+  bool try_read(uint32_t offset, uint32_t size, uint32_t line, uint8_t warp, uint8_t lane) {
+    const Clock& seen = seen_[warp];
+    const uint32_t now = now_;
+    for (Word& word : std::span(&words_[offset / 4], size / 4)) {
+      const Access& write = word.write;
+      if (write.kind == kCopyStart || write.kind == kBulkCopyStart) return false;
+      if (write.time >= seen[write.warp] && (write.warp != warp || write.lane != lane)) return false;
+      if (word.reads[0].warp != warp) word.reads[1] = word.reads[0];
+      word.reads[0] = {.time = now, .line = line, .warp = warp, .lane = lane, .bytes = 15, .kind = kRead};
+    }
+    return true;
+  }
 
   void release(int warp, Clock& into);
   void acquire(int warp, const Clock& from);
