@@ -3,6 +3,7 @@
 
 #include "sim/statement.h"
 #include "support/bytes.h"
+#include "support/small_floats.h"
 #include "support/text.h"
 
 namespace kgen::sim {
@@ -110,33 +111,74 @@ struct MatrixProduct {
   template <class T>
   using Matrix = std::array<std::array<T, kDeepest>, 16>;
 
-  template <class T>
-  void unpack(Warp& w, const std::vector<Register>& registers, Scalar type, size_t halves, Matrix<T>& out) const {
-    const size_t each = 32 / type.bits;
+  /// `convert` takes a word whose low bits are the element.
+  template <int kBits, class T, class Convert>
+  static void unpack_with(Warp& w, const std::vector<Register>& registers, size_t halves, Matrix<T>& out,
+                          Convert convert) {
+    constexpr size_t kEach = 32 / kBits;
     for (size_t r = 0; r < registers.size(); r++) {
-      for (size_t lane = 0; lane < kWarpSize; lane++) {
-        const uint32_t word = w.lanes<uint32_t>(registers[r])[lane];
-        T* to = &out[lane / 4 + r % halves * 8][(r / halves * 4 + lane % 4) * each];
-        for (size_t i = 0; i < each; i++)
-          to[i] = static_cast<T>(std::is_integral_v<T>
-                                     ? static_cast<double>(static_cast<int64_t>(type.extend(word >> i * 8)))
-                                     : type.decode(type.kind == 't' ? word & 0xffffe000 : word >> i * type.bits));
+      const uint32_t* words = w.lanes<uint32_t>(registers[r]);
+      for (size_t group = 0; group < 8; group++) {
+        T* to = &out[group + r % halves * 8][r / halves * 4 * kEach];
+        for (size_t i = 0; i < 4 * kEach; i++) to[i] = convert(words[group * 4 + i / kEach] >> i % kEach * kBits);
       }
     }
   }
 
-  template <class T, class Sum, class Stored>
+  static void unpack(Warp& w, const std::vector<Register>& registers, Scalar type, size_t halves,
+                     Matrix<int16_t>& out) {
+    unpack_with<8>(w, registers, halves, out,
+                   [type](uint32_t bits) { return static_cast<int16_t>(type.extend(bits)); });
+  }
+
+  static void unpack(Warp& w, const std::vector<Register>& registers, Scalar type, size_t halves, Matrix<float>& out) {
+    if (type.kind == 'e') {
+      unpack_with<8>(w, registers, halves, out, [](uint32_t bits) { return kE4m3.decode(bits); });
+    } else if (type.kind == 'h') {
+      unpack_with<16>(w, registers, halves, out, [](uint32_t bits) { return kBfloat.decode(bits); });
+    } else if (type.bits == 16) {
+      unpack_with<16>(w, registers, halves, out, [](uint32_t bits) { return kHalf.decode(bits); });
+    } else {
+      const uint32_t kept = type.kind == 't' ? 0xffffe000 : ~uint32_t{0};
+      unpack_with<32>(w, registers, halves, out, [kept](uint32_t bits) { return std::bit_cast<float>(bits & kept); });
+    }
+  }
+
+  template <class Sum>
+  using Sums = std::array<std::array<Sum, 8>, 16>;
+
+  /// The operands are padded with zeros, and a fixed depth lets the host's compiler vectorise along it.
+  Sums<int32_t> multiply(const Matrix<int16_t>& left, const Matrix<int16_t>& right) const {
+    Sums<int32_t> sums{};
+    for (int row = 0; row < rows; row++)
+      for (int n = 0; n < 8; n++)
+        for (int k = 0; k < kDeepest; k++) sums[row][n] += left[row][k] * right[n][k];
+    return sums;
+  }
+
+  /// A sum of floats must keep its order, so these loops vectorise along the columns.
+  Sums<double> multiply(const Matrix<float>& left, const Matrix<float>& right) const {
+    Sums<double> sums{};
+    for (int k = 0; k < depth; k++) {
+      std::array<double, 8> columns{};
+      for (int n = 0; n < 8; n++) columns[n] = right[n][k];
+      for (int row = 0; row < rows; row++)
+        for (int n = 0; n < 8; n++) sums[row][n] += left[row][k] * columns[n];
+    }
+    return sums;
+  }
+
+  template <class T, class Stored>
   void run(Warp& w) const {
     Matrix<T> left{};
     Matrix<T> right{};
     unpack(w, a, a_type, rows / 8, left);
     unpack(w, b, b_type, 1, right);
+    const auto sums = multiply(left, right);
     std::array<Lanes, 4> results{};
     for (size_t r = 0; r < d.size(); r++) {
       for (size_t lane = 0; lane < kWarpSize; lane++) {
-        Sum sum = 0;
-        for (int k = 0; k < (std::is_integral_v<T> ? kDeepest : depth); k++)
-          sum += static_cast<Sum>(left[lane / 4 + r / 2 * 8][k]) * right[lane % 4 * 2 + r % 2][k];
+        const auto sum = sums[lane / 4 + r / 2 * 8][lane % 4 * 2 + r % 2];
         results[r][lane] =
             std::bit_cast<uint32_t>(static_cast<Stored>(sum + std::bit_cast<Stored>(w.lanes<uint32_t>(c[r])[lane])));
         if (a_type.kind == 'e') results[r][lane] &= kFp8SumBits;
@@ -166,9 +208,9 @@ void multiply_matrices(Statement& s) {
   s.emit_collective({}, [p, integers = !sum.is_float()](Warp& w, Mask mask) {
     expect_whole_warp(w, mask);
     if (integers) {
-      p.run<int16_t, int32_t, uint32_t>(w);
+      p.run<int16_t, uint32_t>(w);
     } else {
-      p.run<float, double, float>(w);
+      p.run<float, float>(w);
     }
   });
 }
