@@ -25,6 +25,14 @@ def environment(tmp_path_factory):
         folder = folder.parent
     os.environ["KGEN_CACHE_DIR"] = str(folder / "cache")
     os.environ["KGEN_DEVICE"] = os.environ.get("KGEN_TEST_DEVICE", "sim")
+    return {name: os.environ[name] for name in ("KGEN_CACHE_DIR", "KGEN_DEVICE")}
+
+
+@pytest.fixture(autouse=True)
+def restored_environment(environment, monkeypatch):
+    """A worker may come here from the tests of another folder, which have settings of their own."""
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")
