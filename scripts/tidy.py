@@ -2,7 +2,7 @@
 """Runs clang-tidy on the C++ sources named, with the flags of build/compile_commands.json.
 
 Most of clang-tidy's time goes into headers, so sources with the same flags are joined into batches that read them once.
-Only a clean result is taken from a batch. If it fails, each of its sources is checked alone, and that result counts.
+Only a clean result is taken from a batch. A source that it does not clear is checked alone, and that result counts.
 """
 
 import json
@@ -26,6 +26,7 @@ ANONYMOUS_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MU
 DECLARED_NAME = re.compile(r"^(?:template <.*?> )?(?=[\w\[])[^(={\n]*?(\w+)(?:\(| =|\{| \{| :|;|\[)", re.MULTILINE)
 # A using-declaration ends its batch, because a use in a later source would hide that it is unused.
 USING_DECLARATION = re.compile(r"^using [\w:]+;", re.MULTILINE)
+ERROR = re.compile(r"^(.+?):(\d+):\d+: error: ", re.MULTILINE)
 
 
 @dataclass
@@ -79,22 +80,35 @@ def tidy(source: Path, flags: list[str] | None) -> subprocess.CompletedProcess[s
     return subprocess.run([*TIDY, source, *how], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def passes_joined(batch: Batch) -> bool:
+def suspects_in(batch: Batch) -> list[Path]:
+    """Checks the sources as one, and gives those that this does not clear."""
+    texts = [source.read_text() + "\n" for source in batch.sources]
     # The text is copied rather than included, because some checks look only at the main file.
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as joined:
-        joined.write("\n".join(source.read_text() for source in batch.sources))
+        joined.write("".join(texts))
         joined.flush()
         result = tidy(Path(joined.name), batch.flags)
-    if result.returncode != 0:
-        cause = next((line for line in result.stdout.splitlines() if "error: " in line), "").split("error: ")[-1]
-        print(f"Checking the batch of {batch.sources[0]} one source at a time, because of: {cause}", flush=True)
-    return result.returncode == 0
+    if result.returncode == 0:
+        return []
+    errors = ERROR.findall(result.stdout)
+    # Checks may not have run after a crash or the compiler's own error, and any source may cause a header's finding.
+    if (
+        result.returncode != 1
+        or not errors
+        or "[clang-diagnostic-" in result.stdout
+        or any(path != joined.name for path, _ in errors)
+    ):
+        print(f"The batch of {batch.sources[0]} failed as a whole, so its sources are checked alone", flush=True)
+        return batch.sources
+    source_of_line = [
+        source for source, text in zip(batch.sources, texts, strict=True) for _ in range(text.count("\n"))
+    ]
+    return sorted({source_of_line[int(line) - 1] for _, line in errors})
 
 
 def passes(batch: Batch) -> bool:
-    if len(batch.sources) > 1 and passes_joined(batch):
-        return True
-    results = [tidy(source, batch.flags) for source in batch.sources]
+    alone = suspects_in(batch) if len(batch.sources) > 1 else batch.sources
+    results = [tidy(source, batch.flags) for source in alone]
     failures = [result.stdout for result in results if result.returncode != 0]
     print("".join(failures), end="", flush=True)
     return not failures
