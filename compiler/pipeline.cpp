@@ -22,14 +22,14 @@ void select_and_build(Lowering& variant, const Step& step, StopAt last) {
 }
 
 /// The launches of one step, which the variant's own output does not get.
-Output build_apart(Lowering& variant, const Step& step) {
-  Output whole = std::exchange(variant.output, Output(variant.kernel.signature, variant.kernel.source));
+LoweredKernel build_apart(Lowering& variant, const Step& step) {
+  LoweredKernel whole = std::exchange(variant.output, LoweredKernel(variant.kernel.signature, variant.kernel.source));
   select_and_build(variant, step, StopAt::kBuilt);
   return std::exchange(variant.output, std::move(whole));
 }
 
 void select_and_build(Lowering& variant, StopAt last) {
-  Output& output = variant.output;
+  LoweredKernel& output = variant.output;
   StoragePlan storage(variant);
   for (const InputCopy& copy : storage.protect_aliased_inputs())
     if (last == StopAt::kBuilt) build_copy(Case(variant), copy);
@@ -39,7 +39,7 @@ void select_and_build(Lowering& variant, StopAt last) {
       return;
     }
     const size_t slight = is_slight(variant.kernel, steps[0]) ? 0 : 1;
-    const Output first = build_apart(variant, steps[slight]);
+    const LoweredKernel first = build_apart(variant, steps[slight]);
     add_side_by_side(output, first, build_apart(variant, steps[1 - slight]));
   });
   Expr& bytes = output.kernel.workspace_bytes;
@@ -49,7 +49,7 @@ void select_and_build(Lowering& variant, StopAt last) {
 }  // namespace
 
 StageResults lower_ops(const OpKernel& kernel, const Target& target, const CompileOptions& options, StopAt last) {
-  Output output(kernel.signature, kernel.source);
+  LoweredKernel output(kernel.signature, kernel.source);
   const Setting setting{.target = target, .options = options, .output = output, .decode_blocks = decode_blocks};
   std::string fused;
   for (const std::unique_ptr<Lowering>& variant : plan_variants(kernel, setting, schedule_table())) {

@@ -243,6 +243,8 @@ kgen_status kgen_model_step(kgen_model model, const kgen_output** outputs, size_
     hand_out(last_step.views, outputs, count);
     *required(pending, "pending") = 0;
     last_step = step_of(m.generator.step());
+    // While a stream is being captured, the driver refuses some calls from the program's other code.
+    m.engine.finish_captures();
     hand_out(last_step.views, outputs, count);
     *pending = m.generator.pending();
     // A caller with one request may look only at the status.

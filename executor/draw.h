@@ -36,7 +36,7 @@ struct Draw {
 /// `earlier` has the sequence's tokens before its newest.
 Draw draw_for(const Request& request, std::span<const Token> earlier);
 
-struct Pick {
+struct RowPick {
   Token token;
   float logit;  ///< If any logit of the row is not finite, this is one of them.
   std::optional<LogProbabilities> log_probabilities;

@@ -157,9 +157,9 @@ void Engine::await(Flight flight) {
   flights_.push_back(std::move(flight));
 }
 
-Pick Engine::pick_of(const Flight& flight, size_t index) const {
+RowPick Engine::pick_of(const Flight& flight, size_t index) const {
   const Row& row = flight.rows[index];
-  Pick pick{.token = record_->best[index], .logit = record_->best_logits[index]};
+  RowPick pick{.token = record_->best[index], .logit = record_->best_logits[index]};
   if (!std::isfinite(pick.logit)) return pick;
   if (!samples_on_card() && !row.draw.is_plain()) {
     std::vector<float> logits(vocabulary());
@@ -174,19 +174,19 @@ Pick Engine::pick_of(const Flight& flight, size_t index) const {
   return pick;
 }
 
-std::vector<Pick> Engine::collect() {
+std::vector<RowPick> Engine::collect() {
   const Flight flight = std::move(flights_.front());
   flights_.pop_front();
   const PassShape& shape = flight.shape;
   reader_.wait(picked_[shape.parity]);
   const size_t bytes = shape.ranks ? sizeof(PickRecord) : offsetof(PickRecord, best_values);
   last_card().read(last_card().picks(shape.parity), record_.get(), static_cast<int64_t>(bytes), reader_);
-  std::vector<Pick> picks;
+  std::vector<RowPick> picks;
   while (picks.size() < flight.rows.size()) picks.push_back(pick_of(flight, picks.size()));
   return picks;
 }
 
-std::string Engine::fault_of(const Pick& pick) const {
+std::string Engine::fault_of(const RowPick& pick) const {
   if (std::isfinite(pick.logit)) return "";
   return strf(
       "the logit of token {} is {}, so generation stops. The weights of {} may be damaged: download or quantise it "
@@ -194,9 +194,9 @@ std::string Engine::fault_of(const Pick& pick) const {
       pick.token, pick.logit, model_.files.name());
 }
 
-std::vector<Pick> Engine::collect_finite() {
-  std::vector<Pick> picks = collect();
-  for (const Pick& pick : picks) {
+std::vector<RowPick> Engine::collect_finite() {
+  std::vector<RowPick> picks = collect();
+  for (const RowPick& pick : picks) {
     if (std::isfinite(pick.logit)) continue;
     discard();
     fail(Fault::kInvalidArtifact, "{}", fault_of(pick));

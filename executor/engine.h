@@ -28,9 +28,9 @@ class Engine {
   /// logits, which it would replace.
   bool can_run_ahead() const;
   /// Waits for the oldest pass, and gives a pick for each of its feeds that has a draw.
-  std::vector<Pick> collect();
+  std::vector<RowPick> collect();
   /// What to say of a pick whose logit is not finite; empty for any other.
-  std::string fault_of(const Pick& pick) const;
+  std::string fault_of(const RowPick& pick) const;
   /// Waits for the passes that have not been collected, and drops their results.
   void discard();
   /// Of the latest pass.
@@ -41,7 +41,7 @@ class Engine {
   /// Runs a sequence of its own, and gives `take` the logits after each token.
   void score(std::span<const Token> tokens, const std::function<void(int64_t index, std::span<const float>)>& take);
   /// `collect`, which refuses logits that are not finite.
-  std::vector<Pick> collect_finite();
+  std::vector<RowPick> collect_finite();
 
   /// The passes so far that were launched kernel by kernel.
   uint64_t cold_passes() const { return cold_passes_; }
@@ -73,7 +73,7 @@ class Engine {
   void run();
   void hand_over(const Card& from, const Card& to);
   void await(Flight flight);
-  Pick pick_of(const Flight& flight, size_t index) const;
+  RowPick pick_of(const Flight& flight, size_t index) const;
   void score_rows(int64_t first, int64_t count, float* logits);
 
   const Model& model_;

@@ -69,7 +69,7 @@ void Generator::clear() {
   scheduler_.clear();
 }
 
-Output Generator::output_of(const Job& job, Pick pick) {
+Output Generator::output_of(const Job& job, RowPick pick) {
   const Request& request = job.request;
   Output output{.request = job.id, .cached_tokens = job.cached_tokens, .error = engine_.fault_of(pick)};
   if (!output.error.empty()) {

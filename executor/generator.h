@@ -49,7 +49,7 @@ class Generator {
     StopStrings stops;
   };
 
-  Output output_of(const Job& job, Pick pick);
+  Output output_of(const Job& job, RowPick pick);
 
   Engine& engine_;
   const Tokenizer* tokenizer_;

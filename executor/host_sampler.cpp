@@ -73,9 +73,9 @@ LogProbabilities log_probabilities_of(const std::vector<float>& logits, Token ch
 
 }  // namespace
 
-Pick draw_on_host(const std::vector<float>& logits, const Draw& draw, Token newest, int64_t position) {
+RowPick draw_on_host(const std::vector<float>& logits, const Draw& draw, Token newest, int64_t position) {
   const Token token = sample(edited(logits, draw, newest), draw, position);
-  Pick pick{.token = token, .logit = logits[token]};
+  RowPick pick{.token = token, .logit = logits[token]};
   if (draw.alternatives) pick.log_probabilities = log_probabilities_of(logits, token, *draw.alternatives);
   return pick;
 }

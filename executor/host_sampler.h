@@ -6,6 +6,6 @@
 namespace kgen {
 
 /// `newest` is the row's own token, and `position` its place in the sequence. The logits must be finite.
-Pick draw_on_host(const std::vector<float>& logits, const Draw& draw, Token newest, int64_t position);
+RowPick draw_on_host(const std::vector<float>& logits, const Draw& draw, Token newest, int64_t position);
 
 }  // namespace kgen

@@ -127,7 +127,7 @@ std::vector<Scheduler::Result> Scheduler::step() {
     if (jobs_.contains(rows[row])) jobs_.at(rows[row]).row_in_flight = row;
   if (engine_.can_run_ahead()) start_pass();
 
-  std::vector<Pick> picks = engine_.collect();
+  std::vector<RowPick> picks = engine_.collect();
   flights_.pop_front();
   std::vector<Result> results;
   for (size_t row = 0; row < rows.size(); row++) {

@@ -36,7 +36,7 @@ class Scheduler {
 
   struct Result {
     Job& job;  ///< It has the pick as its last token, unless that has a fault.
-    Pick pick;
+    RowPick pick;
   };
   /// Keeps up to two passes on the card, and waits for the older one.
   std::vector<Result> step();

@@ -18,7 +18,7 @@ using BlockDecoder = Values (*)(Builder& k, DType type, const Address& row, cons
 struct Setting {
   const Target& target;
   const CompileOptions& options;
-  Output& output;
+  LoweredKernel& output;
   BlockDecoder decode_blocks;
 };
 

@@ -2,7 +2,7 @@
 
 namespace kgen {
 
-void Output::add(ThreadFunction function, Launch launch) {
+void LoweredKernel::add(ThreadFunction function, Launch launch) {
   if (launch.arguments.size() > kMaxLaunchArguments)
     refuse("one launch of kernel '{}' needs more than {} arguments. Split the kernel", kernel.signature.name,
            kMaxLaunchArguments);

@@ -25,9 +25,10 @@ struct LaunchNote {
   Expr workspace_bytes = 0;       ///< Of the values that its step leaves in the workspace.
 };
 
-class Output {
+class LoweredKernel {
  public:
-  Output(const Signature& signature, const std::string& source) : kernel{.signature = signature, .source = source} {}
+  LoweredKernel(const Signature& signature, const std::string& source)
+      : kernel{.signature = signature, .source = source} {}
 
   /// Adds a launch, with the note of `current`. Functions with the same code are emitted once.
   void add(ThreadFunction function, Launch launch);

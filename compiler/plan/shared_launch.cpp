@@ -17,7 +17,7 @@ struct Part {
   LaunchNote note;
 };
 
-std::vector<Part> parts_of(const Output& built) {
+std::vector<Part> parts_of(const LoweredKernel& built) {
   std::vector<Part> parts;
   for (size_t i = 0; i < built.kernel.launches.size(); i++) {
     const Launch& launch = built.kernel.launches[i];
@@ -141,7 +141,7 @@ Part joined(Part slight, Part partner) {
 
 }  // namespace
 
-void add_side_by_side(Output& output, const Output& slight, const Output& partner) {
+void add_side_by_side(LoweredKernel& output, const LoweredKernel& slight, const LoweredKernel& partner) {
   std::vector<Part> parts = parts_of(slight);
   std::vector<Part> others = parts_of(partner);
   if (parts.size() == 1 && others.size() == 1 && can_join(parts[0], others[0])) {

@@ -7,6 +7,6 @@ namespace kgen {
 
 /// `slight` and `partner` each hold the launches of one step, and the steps are independent. Unless each is a single
 /// plain launch for the same calls, they are added one after the other.
-void add_side_by_side(Output& output, const Output& slight, const Output& partner);
+void add_side_by_side(LoweredKernel& output, const LoweredKernel& slight, const LoweredKernel& partner);
 
 }  // namespace kgen

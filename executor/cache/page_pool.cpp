@@ -10,7 +10,7 @@ PagePool::PagePool(int64_t count) : pages_(count), free_(count) {
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
-Prefix& PagePool::stalest() const {
+CachedPrefix& PagePool::stalest() const {
   ensure(!idle_.empty(), "the cache is full");
   return *pages_[idle_.front()].prefix;
 }

@@ -9,7 +9,7 @@
 
 namespace kgen {
 
-struct Prefix;
+struct CachedPrefix;
 
 /// A page is held, idle or free. It is idle while no sequence holds it and a prefix still remembers it.
 class PagePool {
@@ -22,7 +22,7 @@ class PagePool {
   int64_t available() const { return free_count() + idle_count(); }
   bool is_held(int32_t page) const { return pages_[page].holders > 0; }
   /// The prefix of the page that has been idle for the longest.
-  Prefix& stalest() const;
+  CachedPrefix& stalest() const;
 
   /// A free page, which is then held once.
   int32_t take();
@@ -31,14 +31,14 @@ class PagePool {
   void release(int32_t& page);
 
   /// Of a page that is held.
-  void remember(int32_t page, Prefix& prefix) { pages_[page].prefix = &prefix; }
+  void remember(int32_t page, CachedPrefix& prefix) { pages_[page].prefix = &prefix; }
   /// Sets `page` to -1, which it may be already.
   void forget(int32_t& page);
 
  private:
   struct Page {
     int32_t holders = 0;
-    Prefix* prefix = nullptr;
+    CachedPrefix* prefix = nullptr;
     std::list<int32_t>::iterator place;  ///< Among the idle ones, while it is one.
   };
 

@@ -21,7 +21,7 @@ Pages::Sequence& Pages::start(SequenceId id) {
 }
 
 /// The most pages of a path after which every window is still whole, and a recurrent state is at hand.
-size_t Pages::resumable_pages(const std::vector<Prefix*>& path) {
+size_t Pages::resumable_pages(const std::vector<CachedPrefix*>& path) {
   std::vector<int64_t> whole_from(pools());
   size_t best = 0;
   for (int64_t count = 1; count <= std::ssize(path); count++) {
@@ -110,11 +110,11 @@ std::vector<Pages::Move> Pages::extend(std::span<const Growth> pass) {
 void Pages::share_states(Sequence& sequence) {
   for (SavedState& saved : sequence.saved_states) {
     if (saved.length > std::ssize(sequence.path) * kPageTokens) continue;
-    Prefix& prefix = *sequence.path[saved.length / kPageTokens - 1];
+    CachedPrefix& prefix = *sequence.path[saved.length / kPageTokens - 1];
     if (int32_t& state = prefix.pages[tree_.state_pool()]; state < 0) {
       state = saved.slot;
       states().remember(state, prefix);
-      Prefix* replaced =
+      CachedPrefix* replaced =
           saved.kind == Checkpoint::kPassing ? std::exchange(sequence.passing_checkpoint, &prefix) : nullptr;
       if (replaced) states().forget(replaced->pages[tree_.state_pool()]);
     }
@@ -127,7 +127,7 @@ void Pages::share(SequenceId id, std::span<const Token> tokens) {
   Sequence& sequence = sequences_.at(id);
   for (size_t page = sequence.path.size(); page < tokens.size() / kPageTokens; page++) {
     tree_.extend(sequence.path, tokens);
-    Prefix& prefix = *sequence.path.back();
+    CachedPrefix& prefix = *sequence.path.back();
     for (size_t index = 0; index < pools(); index++) {
       PagePool& pool = tree_.pool(index);
       int32_t& own = sequence.tables[index][page];

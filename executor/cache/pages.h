@@ -64,11 +64,11 @@ class Pages {
   struct Sequence {
     int64_t length = 0;
     std::vector<std::vector<int32_t>> tables;  ///< For each pool.
-    std::vector<Prefix*> path;                 ///< Its pages that are shared.
+    std::vector<CachedPrefix*> path;           ///< Its pages that are shared.
     int32_t state = -1;
     int32_t resumed_state = -1;            ///< The checkpoint that its first pass reads.
     std::vector<SavedState> saved_states;  ///< Checkpoints that it has not shared yet.
-    Prefix* passing_checkpoint = nullptr;
+    CachedPrefix* passing_checkpoint = nullptr;
   };
 
   size_t pools() const { return capacity_.windows.size(); }
@@ -76,7 +76,7 @@ class Pages {
   /// Whether one more slot can be held, and still each sequence that may come gets its own.
   bool has_spare_state() { return states().available() > capacity_.sequences - std::ssize(sequences_); }
   Sequence& start(SequenceId id);
-  size_t resumable_pages(const std::vector<Prefix*>& path);
+  size_t resumable_pages(const std::vector<CachedPrefix*>& path);
   void release_behind_window(size_t pool);
   std::vector<Move> move_states(std::span<const Growth> pass);
   void share_states(Sequence& sequence);

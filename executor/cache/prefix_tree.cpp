@@ -3,8 +3,8 @@
 namespace kgen {
 namespace {
 
-Prefix::Key key_of(std::span<const Token> tokens, size_t page) {
-  Prefix::Key key;
+CachedPrefix::Key key_of(std::span<const Token> tokens, size_t page) {
+  CachedPrefix::Key key;
   std::ranges::copy(tokens.subspan(page * kPageTokens, kPageTokens), key.begin());
   return key;
 }
@@ -18,17 +18,17 @@ PrefixTree::PrefixTree(const Capacity& capacity) {
 
 /// A path may be 32,768 deep, which is too much for destructors that call each other.
 PrefixTree::~PrefixTree() {
-  std::vector<std::unique_ptr<Prefix>> all;
-  const auto adopt_children = [&](Prefix& prefix) {
+  std::vector<std::unique_ptr<CachedPrefix>> all;
+  const auto adopt_children = [&](CachedPrefix& prefix) {
     for (auto& [key, child] : prefix.children) all.push_back(std::move(child));
   };
   adopt_children(root_);
   for (size_t done = 0; done < all.size();) adopt_children(*all[done++]);
 }
 
-std::vector<Prefix*> PrefixTree::match(std::span<const Token> tokens) {
-  std::vector<Prefix*> path;
-  for (const Prefix* last = &root_; path.size() < tokens.size() / kPageTokens; last = path.back()) {
+std::vector<CachedPrefix*> PrefixTree::match(std::span<const Token> tokens) {
+  std::vector<CachedPrefix*> path;
+  for (const CachedPrefix* last = &root_; path.size() < tokens.size() / kPageTokens; last = path.back()) {
     const auto found = last->children.find(key_of(tokens, path.size()));
     if (found == last->children.end()) break;
     path.push_back(found->second.get());
@@ -36,16 +36,16 @@ std::vector<Prefix*> PrefixTree::match(std::span<const Token> tokens) {
   return path;
 }
 
-void PrefixTree::extend(std::vector<Prefix*>& path, std::span<const Token> tokens) {
-  Prefix& parent = path.empty() ? root_ : *path.back();
+void PrefixTree::extend(std::vector<CachedPrefix*>& path, std::span<const Token> tokens) {
+  CachedPrefix& parent = path.empty() ? root_ : *path.back();
   auto& [key, child] = *parent.children.try_emplace(key_of(tokens, path.size())).first;
   if (!child)
-    child = std::make_unique<Prefix>(
-        Prefix{.parent = &parent, .key = &key, .pages = std::vector<int32_t>(pools_.size(), -1)});
+    child = std::make_unique<CachedPrefix>(
+        CachedPrefix{.parent = &parent, .key = &key, .pages = std::vector<int32_t>(pools_.size(), -1)});
   path.push_back(child.get());
 }
 
-void PrefixTree::evict(Prefix& leaf) {
+void PrefixTree::evict(CachedPrefix& leaf) {
   ensure(leaf.children.empty(), "the stalest prefix is not a leaf");
   for (size_t index = 0; index < pools_.size(); index++) pools_[index].forget(leaf.pages[index]);
   leaf.parent->children.erase(leaf.parent->children.find(*leaf.key));

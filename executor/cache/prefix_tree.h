@@ -17,12 +17,12 @@
 namespace kgen {
 
 /// The tokens from the root down to here, one page for each step.
-struct Prefix {
+struct CachedPrefix {
   using Key = std::array<Token, kPageTokens>;
 
-  Prefix* parent = nullptr;
+  CachedPrefix* parent = nullptr;
   const Key* key = nullptr;  ///< Its last page of tokens, as its parent has them.
-  std::map<Key, std::unique_ptr<Prefix>> children;
+  std::map<Key, std::unique_ptr<CachedPrefix>> children;
   /// For each pool, -1 or the page of its last tokens. In the pool of states, -1 or the state after them.
   std::vector<int32_t> pages;
 };
@@ -40,19 +40,19 @@ class PrefixTree {
   size_t state_pool() const { return pools_.size() - 1; }
 
   /// The longest path that the tokens start with.
-  std::vector<Prefix*> match(std::span<const Token> tokens);
+  std::vector<CachedPrefix*> match(std::span<const Token> tokens);
   /// Adds the prefix with the next page of `tokens` to a path. If it is new, it has no pages yet.
-  void extend(std::vector<Prefix*>& path, std::span<const Token> tokens);
+  void extend(std::vector<CachedPrefix*>& path, std::span<const Token> tokens);
   /// A free page of a pool, or else its stalest idle one.
   int32_t take(size_t index);
   /// Forgets every prefix that no sequence holds.
   void clear();
 
  private:
-  void evict(Prefix& leaf);
+  void evict(CachedPrefix& leaf);
 
   std::vector<PagePool> pools_;
-  Prefix root_;
+  CachedPrefix root_;
 };
 
 }  // namespace kgen
