@@ -49,6 +49,26 @@ TEST(Layers, IncludesFollowTheFolderTables) {
   EXPECT_GT(check_includes("compiler/"), 50) << "the compiler's table was not found";
 }
 
+/// `kgen` links all these folders, and the linker would silently take one type's inline functions for the other's.
+TEST(Layers, NoTwoHeadersDefineTypesOfOneName) {
+  const std::regex definition(R"((?:class|struct|enum class) (\w+)(?: :[^{]*)? \{.*)");
+  std::map<std::string, std::filesystem::path> seen;
+  for (const auto& [folder, uses] : documented_folders()) {
+    for (const auto& file : std::filesystem::recursive_directory_iterator(source_path(folder))) {
+      if (file.path().extension() != ".h" && file.path().extension() != ".hpp") continue;
+      std::string space;
+      for (const std::string& line : split(read_file(file.path(), SIZE_MAX), "\n")) {
+        std::smatch found;
+        if (line.starts_with("namespace ")) space = line;
+        if (!std::regex_match(line, found, definition)) continue;
+        const auto [first, fresh] = seen.try_emplace(space + found[1].str(), file.path());
+        EXPECT_TRUE(fresh) << found[1] << " is in " << first->second << " and in " << file.path();
+      }
+    }
+  }
+  EXPECT_GT(seen.size(), 100U);
+}
+
 TEST(Layers, TheTableHasEveryFolderOfTheProduct) {
   const Folders folders = documented_folders();
   for (const auto& entry : std::filesystem::directory_iterator(source_path(""))) {
