@@ -26,3 +26,8 @@ def server(plain):
     """For the tests that need no flags of their own. Each leaves it idle."""
     with Server(plain.path, "-np", 4) as running:
         yield running
+
+
+def pytest_configure(config):
+    # The client says this of /v1/completions, which is under test.
+    config.addinivalue_line("filterwarnings", "ignore:deprecated:DeprecationWarning")
