@@ -112,7 +112,7 @@ def test_a_second_signal_stops_at_once(plain):
 
 @pytest.mark.threads
 def test_a_lost_device_fails_the_requests_and_health_and_the_process(plain):
-    with Server(plain.path, "-np", 1, "--device", "sim:fail=cuGraphLaunch:700:40", status=1) as server:
+    with Server(plain.path, "-np", 1, "--device", "sim:fail=cuGraphLaunch:700:6", status=1) as server:
         # As /health follows on the same connection, it is asked before the server goes, however slow this test is.
         health = b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n"
         with server.connect(message_of("/v1/completions", ENDLESS | {"stream": True}) + health) as connection:
