@@ -13,7 +13,7 @@ int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0
 
 std::string quotient_text(const DimQuotient& quotient) {
   const auto side = [](const Dim& dim) {
-    return dim.is_fixed() || dim.is_name() ? dim.text() : "(" + dim.text() + ")";
+    return dim.is_fixed() || dim.is_name() ? dim.text() : strf("({})", dim.text());
   };
   return strf("{} / {}", side(quotient.dividend), side(quotient.divisor));
 }
@@ -23,7 +23,7 @@ std::string term_text(const DimTerm& term, int64_t factor) {
   std::vector<std::string> factors = term.names;
   if (factor != 1) factors.insert(factors.begin(), strf("{}", factor));
   if (factors.empty() && term.quotients.size() == 1) return quotient_text(term.quotients[0]);
-  for (const DimQuotient& quotient : term.quotients) factors.push_back("(" + quotient_text(quotient) + ")");
+  for (const DimQuotient& quotient : term.quotients) factors.push_back(strf("({})", quotient_text(quotient)));
   return join(factors, " * ");
 }
 
@@ -220,7 +220,7 @@ Shape leading(const Shape& shape, size_t count) {
 }
 
 std::string shape_text(const Shape& shape) {
-  return "[" + join(shape, ", ", [](const Dim& dim) { return dim.text(); }) + "]";
+  return strf("[{}]", join(shape, ", ", [](const Dim& dim) { return dim.text(); }));
 }
 
 }  // namespace kgen

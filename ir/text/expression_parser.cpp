@@ -134,7 +134,7 @@ Parsed BodyParser::unary() {
     return value;
   }
   if (lexer_.peek().kind == Token::kNumber) {
-    const std::string text = "-" + std::string(lexer_.next().text);
+    const std::string text = strf("-{}", lexer_.next().text);
     return number(text, lexer_.since(start));
   }
   const Parsed minus_one = of_dim(-1, start);

@@ -121,7 +121,7 @@ class FunctionParser {
         lexer_.error(name.at, strf("unknown value %{}", name.text), "define it before this line");
       return {found->second, found->second.type, "", name.at};
     }
-    if (lexer_.accept("-")) written.literal = "-";
+    if (lexer_.accept("-")) written.literal = '-';
     if (lexer_.peek().kind != Token::kName && lexer_.peek().kind != Token::kNumber)
       lexer_.unexpected("an operand", "write %name or a number");
     written.literal += lexer_.next().text;

@@ -64,17 +64,9 @@ def drawn(reply):
     return reply["tokens"][0] if reply["tokens"] else 2  # A stop token is not listed.
 
 
-def self_predicting_prompt(model):
-    """Its first token is the likeliest after it, and comes twice, so that every penalty has a large effect."""
-    prompts = [[token, token, last] for token in range(3, 260) for last in (5, 6, 7)]
-    return max(prompts, key=lambda prompt: distribution(model.forward(prompt)[-1], OFF)[prompt[0]])
-
-
-@pytest.fixture(scope="module")
-def prompt(peaked):
-    return self_predicting_prompt(peaked)
-
-
+PROMPT = [5, 5, 6]
+# With this the prompt's tokens are likely, so that a penalty on them shows.
+BASE = OFF | {"logit_bias": [[5, 5], [6, 4]]}
 SAMPLERS = {
     "cold": {"temp": 0.5},
     "hot": {"temp": 2.5},
@@ -90,13 +82,13 @@ SAMPLERS = {
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_frequencies_match_the_exact_distribution(peaked, prompt, name):
-    settings = OFF | SAMPLERS[name]
-    requests = [{"prompt_ids": prompt, "n": 1, "seed": seed} | settings for seed in range(DRAWS)]
+def test_frequencies_match_the_exact_distribution(peaked, name):
+    settings = BASE | SAMPLERS[name]
+    requests = [{"prompt_ids": PROMPT, "n": 1, "seed": seed} | settings for seed in range(DRAWS)]
     tokens = [drawn(reply) for reply in ask(peaked, requests, "-np", 128, "-c", 128 * 64)]
-    logits = peaked.forward(prompt)[-1]
-    assert fits(tokens, distribution(edited(logits, prompt, settings), settings))
-    assert not fits(tokens, distribution(logits, OFF))
+    logits = peaked.forward(PROMPT)[-1]
+    assert fits(tokens, distribution(edited(logits, PROMPT, settings), settings))
+    assert not fits(tokens, distribution(edited(logits, PROMPT, BASE), BASE)), "this test could not see the sampler"
 
 
 def test_one_seed_draws_afresh_at_each_position(peaked):

@@ -81,7 +81,7 @@ class Writer {
 std::string byte_list(std::string_view bytes) {
   std::string text;
   for (size_t i = 0; i < bytes.size(); i++)
-    text += (i % 32 == 0 ? "\n" : "") + std::to_string(static_cast<uint8_t>(bytes[i])) + ",";
+    text += strf("{}{},", i % 32 == 0 ? "\n" : "", static_cast<uint8_t>(bytes[i]));
   return text;
 }
 

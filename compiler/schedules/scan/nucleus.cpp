@@ -71,11 +71,12 @@ class Nucleus {
   using Weight = std::function<Value(const Value& order)>;
 
   /// Visits this block's vectors of the row. Those past its end repeat the last one, and are not `live`.
-  void for_each_vector(const std::function<void(const Value& column, const Values& orders, const Value& live)>& visit) {
+  void for_each_vector(int in_flight,
+                       const std::function<void(const Value& column, const Values& orders, const Value& live)>& visit) {
     const Value columns = k_.dim(op_.shape.back());
     const int step = parts_ * k_.threads() * width_;
     const int64_t needed = ceil_div(k_.facts().bound(op_.shape.back()), step);
-    const auto vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, kElementsInFlight / width_));
+    const auto vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, in_flight / width_));
     const Value own = ((part_ * k_.threads() + k_.thread()) * width_).to(columns.type());
     k_.loop(own, columns, step * vectors, [&](const Value& first) {
       std::vector<Values> loaded;
@@ -121,7 +122,7 @@ class Nucleus {
   };
   Extremes find_extremes() {
     Var own = k_.variable(Value::u32(0));
-    for_each_vector([&](const Value&, const Values& orders, const Value& live) {
+    for_each_vector(kElementsInFlight, [&](const Value&, const Values& orders, const Value& live) {
       for (const Value& order : orders) own = select(live, max(own, order), own);
     });
     const Value of_team = across_lanes(k_, own, larger, parts_ * k_.threads() / teams());
@@ -148,7 +149,7 @@ class Nucleus {
     k_.store(Space::kShared, own, {Value::u32(0)});
     k_.store(Space::kShared, own + carries, {Value::u32(0)});
     k_.run("barrier");
-    for_each_vector([&](const Value& column, const Values& orders, const Value& live) {
+    for_each_vector(kElementsInFlight, [&](const Value& column, const Values& orders, const Value& live) {
       for (int i = 0; i < width_; i++) {
         const Value distance = key_of(orders[i], column + i) - lowest;
         k_.when(live & (distance <= span), [&] {
@@ -237,7 +238,8 @@ class Nucleus {
       k_.when(share > 0, [&] { keep_from(order_of(float_of(top) + logarithm(k_, share))); });
     }
 
-    for_each_vector([&](const Value& column, const Values& orders, const Value& live) {
+    // An epilogue may need many registers for each element.
+    for_each_vector(width_, [&](const Value& column, const Values& orders, const Value& live) {
       Values kept;
       for (int i = 0; i < width_; i++) kept.push_back(key_of(orders[i], column + i) >= lowest);
       k_.when(live, [&] { k_.finish(group_, {row_, column}, {kept}); });

@@ -153,7 +153,8 @@ class TaggedReader final : public ReplyReader {
   }
 
   bool start_call(std::string_view mark) {
-    call_ = mark;
+    call_.clear();
+    call_ += mark;
     return enter(&TaggedReader::before_call);
   }
 

@@ -30,12 +30,16 @@ bool are_whole_numbers(const Typing& t) {
   return all_are(t, [](const Node& x) { return x.is_literal() && is_integer(x.type); });
 }
 
-void of_integers(Typing& t) {
+void expect_integers(const Typing& t) {
   for (const size_t i : all_operands(t))
     if (!is_integer(t.in(i).type))
       Typing::reject(i, t.subject(i) + ", but it must be an integer type",
                      t.node.is("^") ? "^ is the exclusive or; a power is pow(x, y)"
                                     : "put a comparison in brackets, as in (a < b) & (c < d), or cast it");
+}
+
+void of_integers(Typing& t) {
+  expect_integers(t);
   t.result(are_whole_numbers(t) ? DType::kI64 : t.common_type(all_operands(t)), broadcast_all(t));
 }
 
@@ -46,8 +50,8 @@ void of_bits(Typing& t) {
 }
 
 void random_bits(Typing& t) {
-  of_integers(t);
-  t.node.operand_type = DType::kU64;
+  expect_integers(t);
+  t.result(DType::kU64, broadcast_all(t));
   t.node.type = DType::kU32;
 }
 
