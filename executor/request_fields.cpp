@@ -108,7 +108,7 @@ std::vector<Token> read_ids(const std::string& key, const Json& value) {
   if (!value.is_array() || value.empty()) wrong(key, value, "a list of token ids, such as [1, 2, 3]");
   std::vector<Token> ids;
   for (const Json& id : value) {
-    if (!id.is_number_unsigned() || id > INT32_MAX)
+    if (!id.is_number_unsigned() || id.get<uint64_t>() > INT32_MAX)
       throw FieldError(key, strf("{}, at position {} of '{}' (counting from 0), is not a token id. Give one flat list "
                                  "of whole numbers",
                                  printable(id.dump(), 40), ids.size(), key));
