@@ -175,7 +175,7 @@ kgen_status kgen_model_load(const char* path, const kgen_model_options* options,
                           .chunk = o.chunk,
                           .cache = o.q8_0_cache != 0 ? DType::kQ8_0 : DType::kF16,
                           .graphs = o.no_graphs == 0,
-                          .captures_ahead = true};
+                          .interactive = true};
     if (o.warn) settings.warn = [o](const std::string& text) { o.warn(text.c_str(), o.user); };
     if (o.progress) settings.progress = [o](size_t done, size_t total) { o.progress(done, total, o.user); };
     const auto loaded = std::make_shared<Loaded>(required(path, "path"), settings);

@@ -14,7 +14,7 @@ Engine::Engine(const Model& model, const ModelOptions& options)
       graphs_(network_, options_),
       reader_(last_card().device()),
       picked_{Event(last_card().device()), Event(last_card().device())} {
-  if (options.captures_ahead) capture_ahead();
+  if (options.interactive) capture_ahead();
 }
 
 Engine::~Engine() {

@@ -32,7 +32,7 @@ int64_t Scheduler::budget(int64_t writers) const {
   constexpr int64_t kFewestForPrompts = 256;
   const int64_t chunk = engine_.network().chunk();
   const ModelOptions& options = engine_.options();
-  if (writers == 0 || !options.captures_ahead || options.chunk > 0) return chunk;
+  if (writers == 0 || !options.interactive || options.chunk > 0) return chunk;
   return std::min(chunk, std::max(kMostPaddedTokens, writers + kFewestForPrompts));
 }
 
@@ -51,7 +51,7 @@ std::map<RequestId, int64_t> Scheduler::share_out(std::vector<const Job*> reader
   const Job& oldest = *readers[0];
   counts[oldest.id] = std::min(readable(oldest), ceil_div(room, 2));
   room -= counts[oldest.id];
-  std::ranges::stable_sort(readers, {}, [&](const Job* job) { return unread(*job); });
+  std::ranges::sort(readers, {}, [&](const Job* job) { return std::pair(unread(*job), job->id); });
   for (const Job* job : readers) {
     const int64_t more = std::min(readable(*job) - counts[job->id], room);
     counts[job->id] += more;

@@ -17,7 +17,7 @@ struct ModelOptions {
   bool graphs = true;
   /// Someone waits for each token. The graphs of short prompts are then captured at load, and unless `chunk` is given,
   /// prompts are read in short passes while a reply is being written.
-  bool captures_ahead = false;
+  bool interactive = false;
   std::vector<double> shares;  ///< Of the layers, for each device. Empty splits them by free memory.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   Progress progress = [](size_t, size_t) {};

@@ -41,7 +41,7 @@ class Chat : public Command {
     Prompter prompter(model.files, chat_flags_, true);
     const ChatFormat& format = prompter.format();
     settings_ = sampling_.settings(model);
-    load_.options.captures_ahead = true;
+    load_.options.interactive = true;
     const std::unique_ptr<Engine> engine = load_.load(model);
     Generator generator(*engine, &prompter.tokenizer());
     conversation_ = prompter.opening();

@@ -61,7 +61,7 @@ class Generate : public Command {
     defaults_ = sampling_.settings(model);
     if (!follows_input()) read_requests(prompter, load_.longest_context(model));
     load_.options.sequences = follows_input() ? parallel_ : std::clamp<int64_t>(std::ssize(waiting_), 1, parallel_);
-    load_.options.captures_ahead = follows_input();
+    load_.options.interactive = follows_input();
     const std::unique_ptr<Engine> engine = load_.load(model);
     prompt_.warn_of_unread_input();
     if (!logits_file_.empty()) write_logits(*engine);

@@ -40,7 +40,7 @@ class Serve : public Command {
     ServedModel served(model, alias_, chat_, sampling_);
     if (!served.chat_lack().empty()) warn("chats will be refused, since " + served.chat_lack());
     load_.options.sequences = parallel_;
-    load_.options.captures_ahead = true;
+    load_.options.interactive = true;
     Server server(http, served, keys, parallel_ + queue_);
     server.run([&] { return load_.load(model); });
     load_.take_profile(server.engine());
