@@ -164,7 +164,9 @@ async def first_token(server: Server, file: ModelFile, sizes: Sizes) -> AsyncIte
 
 async def lengths(file: ModelFile, sizes: Sizes) -> AsyncIterator[Row]:
     """The server sees each length once, after one shorter prompt. The worst counts."""
-    rates = await bench_rates(file, "-p", ",".join(map(str, sizes.lengths)), "-n", 0, "-r", sizes.repetitions)
+    # With a smaller context than the server's, bench might read a prompt in several passes.
+    flags = ["-n", 0, "-r", sizes.repetitions, "-c", sizes.context]
+    rates = await bench_rates(file, "-p", ",".join(map(str, sizes.lengths)), *flags)
     replayed = [1e3 * length / rate for length, rate in zip(sizes.lengths, rates, strict=True)]
     served = []
     async with serving(file.path, ["-c", sizes.context, "-np", sizes.batch]) as server:

@@ -1,5 +1,5 @@
-// How a request's tokens are drawn. The steps have llama.cpp's order and meaning: the biases, the penalties, top-k, top-p,
-// min-p, and then the temperature.
+// How a request's tokens are drawn. The steps have llama.cpp's order and meaning: the biases, the penalties, top-k,
+// top-p, min-p, and then the temperature.
 #pragma once
 
 #include <functional>

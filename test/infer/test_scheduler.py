@@ -1,7 +1,6 @@
 """Requests that share passes, prefixes and a tight cache give the replies that they give alone."""
 
 import numpy as np
-import pytest
 from models import Tiny, tokens_of
 from programs import ROOT, infer
 from serving import answers, assert_greedy
@@ -34,7 +33,9 @@ def test_a_reply_with_a_reused_prefix_equals_one_without(tiny):
     first = tokens_of(140)
     [reply] = answers(tiny.path, [{"prompt_ids": first[:120], "n": 10, "seed": 0}], "--ignore-eos")
     prompts = [first[:120], first[:120] + reply["tokens"] + first[:9], first, first, first[:130], first[1:]]
-    requests = [{"prompt_ids": prompt, "n": 10 if seed == 0 else 3, "seed": seed} for seed, prompt in enumerate(prompts)]
+    requests = [
+        {"prompt_ids": prompt, "n": 10 if seed == 0 else 3, "seed": seed} for seed, prompt in enumerate(prompts)
+    ]
     reused = answers(tiny.path, requests, "--ignore-eos", "-np", 1)
     fresh = answers(tiny.path, [request | {"cache_prompt": False} for request in requests], "--ignore-eos")
     assert [reply["cached_tokens"] for reply in reused] == [0, 128, 64, 128, 64, 0]

@@ -81,11 +81,13 @@ std::vector<Tolerance> find_jumps(const OpKernel& kernel, const Sources& sources
     const bool coarse =
         is_integer(node.type) || kind == Errors::kSteps || rounding_error(node.type) >= rounding_error(DType::kF8e4m3);
     if (from_rounded && coarse) (kind == Errors::kPicks ? all[id].picks : all[id].steps) = true;
+    all[id].steps |= decides_by_a_sum(node);
   }
   return all;
 }
 
 double computing_error(const OpKernel& kernel, const Node& node, const std::vector<std::optional<DType>>& narrow) {
+  if (decides_by_a_sum(node)) return kSingleError;
   if (node.is(Access::kLeaf) || node.is(Access::kView) || is_integer(node.type)) return 0;
   if (node.is(ops::kCast) || node.is(Access::kEffect)) return rounding_error(node.type);
   if (node.type == DType::kF64) return rounding_error(DType::kF64);
@@ -102,6 +104,10 @@ double computing_error(const OpKernel& kernel, const Node& node, const std::vect
 }
 
 }  // namespace
+
+bool decides_by_a_sum(const Node& node) {
+  return node.type == DType::kI1 && node.op->results[node.result].errors == Errors::kSums;
+}
 
 std::vector<OwnError> own_errors(const OpKernel& kernel) {
   const std::vector<std::optional<DType>> narrow = narrow_types(kernel);

@@ -26,4 +26,7 @@ struct Tolerance {
 /// One for each parameter.
 std::vector<Tolerance> tolerances(const OpKernel& kernel);
 
+/// Whether its result is a condition on sums of floats, which may tip even where its operands are exact.
+bool decides_by_a_sum(const Node& node);
+
 }  // namespace kgen

@@ -22,7 +22,7 @@ constexpr double kHopeless = 1000;
 
 /// A sum's error follows the size of its terms and not its own, so there the terms are disturbed.
 bool sums_its_operand(const Node& node) {
-  return !is_integer(node.type) && node.op->results[node.result].errors == Errors::kSums;
+  return decides_by_a_sum(node) || (!is_integer(node.type) && node.op->results[node.result].errors == Errors::kSums);
 }
 
 CallData run_with_noise(const OpKernel& kernel, CallData data, uint64_t seed) {

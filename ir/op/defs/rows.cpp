@@ -177,7 +177,7 @@ std::vector<OpDef> row_ops() {
                     {.name = "top_k", .given = Given::kOptional, .meaning = Meaning::kColumnId},
                     {.name = "top_p", .given = Given::kOptional, .meaning = Meaning::kFraction},
                     {.name = "min_p", .given = Given::kOptional, .meaning = Meaning::kFraction}},
-       .results = {{.errors = Errors::kSteps}},
+       .results = {{.errors = Errors::kSums}},
        .rule = nucleus},
       {.name = "softmax",
        .access = Access::kRow,

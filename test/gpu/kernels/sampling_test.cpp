@@ -49,6 +49,22 @@ TEST(Nucleus, TakesTheFirstOfEqualsAndPutsNanOnTop) {
   });
 }
 
+TEST(Nucleus, ItsCheckLetsTheEdgeTipAndNoMore) {
+  const Subject subject("kernel k(x: f32[4]) -> (kept: i1[4]) { kept = nucleus(x, top_p = 0.75) }", "", {"sm_60"});
+  CallData inputs = subject.seeded();
+  assign(inputs.tensors[0], {std::log(4), std::log(2), std::log(1.5), std::log(0.5)});
+  const CallData wanted = run_reference(subject.kernel(), inputs);
+  const auto passes = [&](const std::vector<double>& kept) {
+    CallData got = inputs;
+    assign(got.tensors[1], kept);
+    return judge(subject.kernel(), inputs, wanted, got)[0].passed;
+  };
+  EXPECT_TRUE(passes({1, 1, 0, 0}));
+  EXPECT_TRUE(passes({1, 1, 1, 0}));
+  EXPECT_FALSE(passes({1, 1, 1, 1}));
+  EXPECT_FALSE(passes({1, 0, 0, 0}));
+}
+
 TEST(Nucleus, TakesNumbersAPrologueAndAnEpilogue) {
   Subject(R"(
     kernel by_count(x: f16[2, 3, 50]) -> (y: f32[2, 3, 50]) { y = where(nucleus(x * 2, 5), x, 0) }
