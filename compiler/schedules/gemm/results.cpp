@@ -22,9 +22,13 @@ void Results::allow_splits(const Splitting& splitting) {
   const Expr most = min(splitting.most, pinned > 0 ? pinned : kMostSplits);
   const Expr allowed = splitting.when * most;
   if (p_.grouped || allowed.number().value_or(2) <= 1) return;
-  splits_ = max(min(room / splitting.tiles, allowed), 1);
   Expr row = 0;
   for (size_t m = 0; m < p_.matrices.size(); m++) row = row + pitch(m);
+  // A row as long as a vocabulary has more tiles than any card has SMs, so its parts would only take up workspace.
+  constexpr int kManyOutputs = 1 << 16;
+  const bool is_whole_product = splitting.first_token.number() == 0 && splitting.first_column.number() == 0;
+  if (pinned == 0 && is_whole_product && row.number().value_or(0) >= kManyOutputs) return;
+  splits_ = max(min(room / splitting.tiles, allowed), 1);
   partials_ = case_.lowering().workspace.take(min(room * splitting.tile_size, most * p_.tokens * row) * 4);
   first_token_ = splitting.first_token;
   first_column_ = splitting.first_column;
