@@ -91,8 +91,10 @@ void Network::plan_capacity(const ModelOptions& options) {
          model_.files.name(), mib(card.weight_bytes() + card.state_bytes(c) + scratch),
          std::string(card.device().info().name), place, mib(card.weight_bytes()), mib(card.state_bytes(c)), c.context,
          mib(scratch), tightest.free >> 20,
-         fits > 0 ? strf("A context of {} tokens would fit: use -c {}", fits, fits)
-                  : "No context would fit: free some memory, use a smaller model, or name more cards with --device");
+         fits > 0
+             ? strf("A context of {} tokens would fit: use -c {}", fits, fits)
+             : strf("No context would fit: {}free some memory, use a smaller model, or name more cards with --device",
+                    c.sequences > 1 ? "lower -np, " : ""));
   }
   if (c.context > model_.context * c.sequences)
     options.warn(strf("the model was trained on {} tokens, and may write nonsense past them", model_.context));

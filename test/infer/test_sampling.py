@@ -141,8 +141,9 @@ def test_log_probabilities_are_the_models_own(peaked, together):
             assert [other["logprob"] for other in got["top_logprobs"]] == pytest.approx(row[likeliest], abs=0.02)
 
 
-@pytest.mark.parametrize("bundle", ["model1.kgb", "model3.kgb"])
-def test_a_bundle_with_no_sampling_kernels_draws_the_same_on_the_host(peaked, together, bundle):
+@pytest.mark.parametrize("bundle", ["model1.kgb", "model3.kgb", "model3-sampling.kgb"])
+def test_a_released_bundle_draws_the_same_tokens(peaked, together, bundle):
+    """The first two have no sampling kernels, so there the host draws."""
     replies = ask(peaked, REQUESTS, "--ignore-eos", kernels=ROOT / "test/released" / bundle)
     assert [reply["tokens"] for reply in replies] == [reply["tokens"] for reply in together]
     values = [[entry["logprob"] for entry in run[2]["logprobs"]] for run in (replies, together)]
