@@ -65,7 +65,8 @@ std::span<int32_t> Table::list(std::string_view field, int64_t pool) {
 
 template <class T>
 void Table::put(std::string_view field, int64_t index, T value) {
-  std::memcpy(&list(field)[index * (sizeof value / sizeof(int32_t))], &value, sizeof value);
+  const std::span<std::byte> bytes = std::as_writable_bytes(list(field));
+  std::memcpy(&bytes[index * sizeof value], &value, sizeof value);
 }
 
 void Table::put_row(int64_t row, int64_t token, const Draw& draw) {
