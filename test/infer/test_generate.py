@@ -210,7 +210,9 @@ def test_a_full_chat_drops_its_oldest_turns_and_says_so(tiny):
     assert "raise -c" in infer("chat", tiny.path, "-c", 64, stdin="x" * 100, status=1).err
 
 
-def test_run_compiles_answers_and_leaves_the_bundle_in_the_cache(tiny, tmp_path):
+def test_run_compiles_answers_and_leaves_the_bundle_in_the_cache(tiny, tmp_path, monkeypatch):
+    # Another test may have left this model's bundle in the shared cache.
+    monkeypatch.setenv("KGEN_CACHE_DIR", str(tmp_path / "cache"))
     copy = tmp_path / "copy.gguf"
     copy.write_bytes(tiny.path.read_bytes())
     flags = ["-p", "hi", "-n", 4, "--temp", 0]
