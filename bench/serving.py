@@ -56,7 +56,7 @@ TINY_SIZES = Sizes(
     lengths=(10, 13),
     context=256,
 )
-TINY_SOAK = SoakSizes(requests=48, clients=4, context=256, longest_reply=3, chats=3, rules=(0, 1))
+TINY_SOAK = SoakSizes(requests=48, clients=4, context=256, longest_reply=3, rare_reply=5, chats=3, rules=(0, 1))
 START = time.perf_counter()
 
 

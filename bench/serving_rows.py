@@ -163,17 +163,25 @@ async def first_token(server: Server, file: ModelFile, sizes: Sizes) -> AsyncIte
 
 
 async def lengths(file: ModelFile, sizes: Sizes) -> AsyncIterator[Row]:
-    """The server sees each length once, after one shorter prompt. The worst counts."""
+    """Each of several new servers sees each length once, after one shorter prompt. The worst length's median counts."""
+
+    async def served_times() -> list[float]:
+        times = []
+        async with serving(file.path, ["-c", sizes.context, "-np", sizes.batch]) as server:
+            for length in (sizes.lengths[0] - 1, *sizes.lengths):
+                # It is greedy, because bench is.
+                body = {"prompt": prompt_of(file, length), "max_tokens": 1, "temperature": 0}
+                response = await server.fetch(COMPLETIONS, body)
+                times.append(json.loads(response.pieces[0])["timings"]["prompt_ms"])
+        return times[1:]
+
     # With a smaller context than the server's, bench might read a prompt in several passes.
     flags = ["-n", 0, "-r", sizes.repetitions, "-c", sizes.context]
     rates = await bench_rates(file, "-p", ",".join(map(str, sizes.lengths)), *flags)
     replayed = [1e3 * length / rate for length, rate in zip(sizes.lengths, rates, strict=True)]
-    served = []
-    async with serving(file.path, ["-c", sizes.context, "-np", sizes.batch]) as server:
-        for length in (sizes.lengths[0] - 1, *sizes.lengths):
-            response = await server.fetch(COMPLETIONS, {"prompt": prompt_of(file, length), "max_tokens": 1})
-            served.append(json.loads(response.pieces[0])["timings"]["prompt_ms"])
-    times = list(zip(sizes.lengths, served[1:], replayed, strict=True))
+    runs = [await served_times() for _ in range(sizes.repetitions)]
+    served = map(median, zip(*runs, strict=True))
+    times = list(zip(sizes.lengths, served, replayed, strict=True))
     detail = "ms, served/replayed: " + ", ".join(f"{length}: {ours:.2f}/{graph:.2f}" for length, ours, graph in times)
     worst = max(ours / graph for _, ours, graph in times)
     yield Row(f"{file.name}, prompts of lengths not seen before", worst, "× a graph", "≤", 1.2, detail)

@@ -21,10 +21,12 @@ MALFORMED = [b'{"messages": [', b'{"messages": 5}', b"[" * 100, b'{"messages": [
 
 
 class SoakSizes(NamedTuple):
-    requests: int = 10_000
+    # A quarter takes only seconds, and the server's memory grows until it has its full number of graphs.
+    requests: int = 40_000
     clients: int = 128
     context: int = 4096  # The clients' prompts would fill three times that.
     longest_reply: int = 32
+    rare_reply: int = 400  # One in a hundred has this length, which outgrows the pages that it started with.
     chats: int = 32
     rules: tuple[int, ...] = (0, 1, 5, 12)  # A system message has the rule so many times, so prompts share pages.
 
@@ -98,6 +100,8 @@ class Soak:
             "stream": self.random.random() < 0.5,
             "temperature": 0 if is_greedy else 0.8,
         }
+        if self.random.random() < 0.01:
+            body |= {"max_tokens": self.sizes.rare_reply, "ignore_eos": True}
         self.counts["valid"] += 1
         try:
             text = text_of(await connection.receive(connection.send(CHAT, body)), body)
