@@ -1,17 +1,9 @@
 #include "executor/graphs.h"
 
-#include <utility>
-
 #include "support/text.h"
 
 namespace kgen {
 namespace {
-
-constexpr size_t kMostShapes = 128;
-/// The use of a shape that starts its capture. Decode passes come in long runs, while a prompt's length may come twice
-/// by chance.
-constexpr int kDecodeUses = 2;
-constexpr int kOtherUses = 3;
 
 PassShape key_of(const PassShape& shape) { return shape.is_decode() ? shape : shape.without_rows(); }
 
@@ -31,19 +23,8 @@ Graphs::~Graphs() {
   report_failure();
 }
 
-Graphs::Entry& Graphs::entry_of(const PassShape& shape) {
-  if (entries_.size() >= kMostShapes && !entries_.contains(shape)) {
-    // Shapes that come once would otherwise push out the graphs of those that keep coming.
-    const auto worth = [](const auto& entry) { return entry.second.last_use + (entry.second.wanted ? 1 << 16 : 0); };
-    entries_.erase(std::ranges::min_element(entries_, {}, worth));
-  }
-  Entry& entry = entries_[shape];
-  entry.last_use = ++clock_;
-  return entry;
-}
-
-void Graphs::want(const PassShape& shape) {
-  if (stopped_ || std::exchange(entry_of(shape).wanted, true)) return;
+void Graphs::start_capture(const PassShape& shape) {
+  if (stopped_) return;
   queue_.push_back(shape);
   if (queue_.size() > 1) return;
   // The thread lives only while there is work, so a process that is idle can fork or exit as if there were none.
@@ -55,15 +36,15 @@ std::shared_ptr<const Graphs::Replay> Graphs::use(const PassShape& shape) {
   report_failure();
   const std::scoped_lock lock(mutex_);
   const PassShape key = key_of(shape);
-  Entry& entry = entry_of(key);
-  std::shared_ptr<const Replay> replay = entry.replay;
-  if (!entry.wanted && ++entry.uses >= (key.is_decode() ? kDecodeUses : kOtherUses)) want(key);
-  return replay;
+  const RecurringShapes::Change change = chosen_.use(key);
+  if (change.dropped) replays_.erase(*change.dropped);
+  if (change.chosen) start_capture(key);
+  return replays_.contains(key) ? replays_.at(key) : nullptr;
 }
 
 void Graphs::expect(const PassShape& shape) {
   const std::scoped_lock lock(mutex_);
-  want(key_of(shape));
+  if (chosen_.expect(key_of(shape))) start_capture(key_of(shape));
 }
 
 void Graphs::finish() {
@@ -106,7 +87,7 @@ void Graphs::work() {
       failure = error.what();
     }
     lock.lock();
-    if (entries_.contains(shape)) entries_.at(shape).replay = replay;
+    if (chosen_.contains(shape)) replays_[shape] = replay;
     failure_ = failure;
     stopped_ |= !replay;
   }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "executor/model/network.h"
+#include "executor/recurring_shapes.h"
 
 namespace kgen {
 
@@ -22,23 +23,14 @@ class Graphs {
   /// Null until it is captured, which starts once the shape has shown that it recurs. A decode pass's graph has all its
   /// stages, and any other's has those before the logits.
   std::shared_ptr<const Replay> use(const PassShape& shape);
-  /// Starts the capture of a shape that is expected.
+  /// Starts the capture of a shape that is expected, whose graph is then never dropped.
   void expect(const PassShape& shape);
   /// Waits for the captures that have been started.
   void finish();
 
  private:
-  struct Entry {
-    std::shared_ptr<const Replay> replay;
-    bool wanted = false;
-    int uses = 0;
-    uint64_t last_use = 0;
-  };
-
-  // These need the lock.
-  Entry& entry_of(const PassShape& shape);
-  void want(const PassShape& shape);
-
+  /// Needs the lock.
+  void start_capture(const PassShape& shape);
   void report_failure();
   void work();
   Replay capture(const PassShape& shape) const;
@@ -48,9 +40,9 @@ class Graphs {
   std::deque<Stream> streams_;  ///< For the captures; one for each card.
 
   std::mutex mutex_;
-  std::map<PassShape, Entry> entries_;
+  RecurringShapes chosen_;
+  std::map<PassShape, std::shared_ptr<const Replay>> replays_;
   std::deque<PassShape> queue_;  ///< The first is being captured.
-  uint64_t clock_ = 0;
   bool stopped_;
   std::string failure_;  ///< Until it is reported.
   std::thread worker_;

@@ -24,6 +24,9 @@ int64_t rounded(int64_t count) {
   return count <= 8 ? count : round_up(count, std::max<int64_t>(power_of_two(count) / 16, 8));
 }
 
+/// An empty sequence costs a packed pass little, while each count multiplies the graphs of a busy server.
+int64_t coarsely_rounded(int64_t count) { return count <= 32 ? rounded(count) : round_up(count, 32); }
+
 }  // namespace
 
 PassShape padded(PassShape shape, int64_t length, const Capacity& capacity) {
@@ -35,7 +38,7 @@ PassShape padded(PassShape shape, int64_t length, const Capacity& capacity) {
     shape.tokens = shape.sequences;
     shape.rows = shape.sequences;
   } else if (shape.packed && shape.tokens <= kMostPaddedTokens && shape.sequences < capacity.packed_sequences()) {
-    shape.sequences = std::min(rounded(shape.sequences + 1), capacity.packed_sequences());
+    shape.sequences = std::min(coarsely_rounded(shape.sequences + 1), capacity.packed_sequences());
     shape.tokens = std::min(rounded(shape.tokens), capacity.chunk);
   }
   return shape;

@@ -1,0 +1,42 @@
+#include "executor/recurring_shapes.h"
+
+#include <algorithm>
+
+namespace kgen {
+namespace {
+
+/// The use of a shape that chooses it. Decode passes come in long runs, while a prompt's length may come twice by
+/// chance.
+constexpr int kDecodeUses = 2;
+constexpr int kOtherUses = 3;
+constexpr size_t kMostCounted = 256;
+
+}  // namespace
+
+RecurringShapes::Change RecurringShapes::use(const PassShape& shape) {
+  clock_++;
+  if (last_uses_.contains(shape)) last_uses_[shape] = clock_;
+  if (contains(shape)) return {};
+  if (uses_.size() >= kMostCounted) uses_.clear();
+  if (++uses_[shape] < (shape.is_decode() ? kDecodeUses : kOtherUses)) return {};
+  uses_.erase(shape);
+
+  Change change{.chosen = true};
+  if (last_uses_.size() >= kMostChosen) {
+    const auto stalest = std::ranges::min_element(last_uses_, {}, [](const auto& entry) { return entry.second; });
+    if (clock_ - stalest->second < kStaleAfter) return {};
+    change.dropped = stalest->first;
+    last_uses_.erase(stalest);
+  }
+  last_uses_[shape] = clock_;
+  return change;
+}
+
+bool RecurringShapes::expect(const PassShape& shape) {
+  const bool is_new = !contains(shape);
+  last_uses_.erase(shape);
+  expected_.insert(shape);
+  return is_new;
+}
+
+}  // namespace kgen

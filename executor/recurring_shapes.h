@@ -1,0 +1,37 @@
+// Which shapes of passes get a graph. A graph takes about a megabyte, and the driver is slow to give that back, so the
+// set is bounded, and a steady load does not change it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "executor/model/table.h"
+
+namespace kgen {
+
+class RecurringShapes {
+ public:
+  /// Beside the expected ones.
+  static constexpr size_t kMostChosen = 128;
+  /// A shape gives up its place only after this many passes of other shapes.
+  static constexpr uint64_t kStaleAfter = 1 << 14;
+
+  struct Change {
+    bool chosen = false;  ///< By this use.
+    std::optional<PassShape> dropped;
+  };
+
+  Change use(const PassShape& shape);
+  /// Chooses it for good. False if it was chosen before.
+  bool expect(const PassShape& shape);
+  bool contains(const PassShape& shape) const { return expected_.contains(shape) || last_uses_.contains(shape); }
+
+ private:
+  std::set<PassShape> expected_;
+  std::map<PassShape, uint64_t> last_uses_;  ///< Of the other chosen shapes.
+  std::map<PassShape, int> uses_;            ///< Of the shapes that are not chosen.
+  uint64_t clock_ = 0;
+};
+
+}  // namespace kgen
