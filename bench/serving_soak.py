@@ -137,10 +137,11 @@ async def soak(model: Path, bundle: Path, sizes: SoakSizes) -> AsyncIterator[Row
         work = Soak(server, sizes)
         await work.learn_answers()
         memory = [(server.resident_mib(), device_mib())]
+        graphs = [before["graphs"]]
         start = time.perf_counter()
         for _ in range(4):
             await work.run(sizes.requests // 4)
-            await server.idle_metrics()
+            graphs.append((await server.idle_metrics())["graphs"])
             memory.append((server.resident_mib(), device_mib()))
         seconds = time.perf_counter() - start
         after = await server.idle_metrics()
@@ -154,6 +155,9 @@ async def soak(model: Path, bundle: Path, sizes: SoakSizes) -> AsyncIterator[Row
     lost = before["pages_free"] - after["pages_free"] - after["pages_cached"]
     detail = f"of {before['pages_free']:.0f}; {after['preemptions_total']:,.0f} preemptions"
     yield Row("soak, pages lost", abs(lost), "", "≤", 0, detail)
+    replayed = 1 - after["passes_not_replayed_total"] / after["passes_total"]
+    detail = f"{', '.join(f'{count:.0f}' for count in graphs)}; {replayed:.0%} of the passes had one"
+    yield Row("soak, graphs added in the second half", graphs[4] - graphs[2], "", "≤", 0, detail)
     yield growth_row("the host's memory", [host for host, _ in memory], 5)
     if on_device := [device for _, device in memory if device is not None]:
         yield growth_row("the card's memory", on_device, 1)

@@ -47,6 +47,7 @@ class Engine {
   uint64_t cold_passes() const { return cold_passes_; }
   /// Waits for the graphs that are being captured.
   void finish_captures() { graphs_.finish(); }
+  int64_t graph_count() const { return graphs_.count(); }
 
   /// For the profiler: the latest pass, and a way to run anything after it.
   const PassShape& last_shape() const { return shape_; }

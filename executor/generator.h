@@ -34,8 +34,10 @@ class Generator {
     int64_t used_pages = 0;    ///< By requests.
     int64_t cached_pages = 0;  ///< By no request, and kept for a prompt that starts the same way.
     int64_t free_pages = 0;
+    int64_t graphs = 0;
     // Since the start.
     int64_t passes = 0;
+    int64_t cold_passes = 0;    ///< That had no graph.
     int64_t read_tokens = 0;    ///< Of prompts.
     int64_t cached_tokens = 0;  ///< Of prompts, which did not have to be read.
     int64_t generated_tokens = 0;

@@ -52,6 +52,11 @@ void Graphs::finish() {
   report_failure();
 }
 
+int64_t Graphs::count() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ssize(replays_);
+}
+
 void Graphs::report_failure() {
   std::string failure;
   {

@@ -27,6 +27,7 @@ class Graphs {
   void expect(const PassShape& shape);
   /// Waits for the captures that have been started.
   void finish();
+  int64_t count() const;
 
  private:
   /// Needs the lock.
@@ -39,7 +40,7 @@ class Graphs {
   const ModelOptions& options_;
   std::deque<Stream> streams_;  ///< For the captures; one for each card.
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   RecurringShapes chosen_;
   std::map<PassShape, std::shared_ptr<const Replay>> replays_;
   std::deque<PassShape> queue_;  ///< The first is being captured.

@@ -18,11 +18,13 @@ RecurringShapes::Change RecurringShapes::use(const PassShape& shape) {
   if (last_uses_.contains(shape)) last_uses_[shape] = clock_;
   if (contains(shape)) return {};
   if (uses_.size() >= kMostCounted) uses_.clear();
-  if (++uses_[shape] < (shape.is_decode() ? kDecodeUses : kOtherUses)) return {};
+  const bool is_full = last_uses_.size() >= kMostChosen;
+  const int uses_to_choose = shape.is_decode() ? kDecodeUses : kOtherUses;
+  if (++uses_[shape] < (is_full ? kUsesToReplace : uses_to_choose)) return {};
   uses_.erase(shape);
 
   Change change{.chosen = true};
-  if (last_uses_.size() >= kMostChosen) {
+  if (is_full) {
     const auto stalest = std::ranges::min_element(last_uses_, {}, [](const auto& entry) { return entry.second; });
     if (clock_ - stalest->second < kStaleAfter) return {};
     change.dropped = stalest->first;

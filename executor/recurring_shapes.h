@@ -1,5 +1,4 @@
-// Which shapes of passes get a graph. A graph takes about a megabyte, and the driver is slow to give that back, so the
-// set is bounded, and a steady load does not change it.
+// Which shapes of passes get a graph. Each takes megabytes, and a busy server has hundreds of shapes, so few get one.
 #pragma once
 
 #include <map>
@@ -13,9 +12,10 @@ namespace kgen {
 class RecurringShapes {
  public:
   /// Beside the expected ones.
-  static constexpr size_t kMostChosen = 128;
-  /// A shape gives up its place only after this many passes of other shapes.
-  static constexpr uint64_t kStaleAfter = 1 << 14;
+  static constexpr size_t kMostChosen = 64;
+  /// A shape gives up its place only after this many passes without it, and to one that has come this often.
+  static constexpr uint64_t kStaleAfter = 1024;
+  static constexpr int kUsesToReplace = 16;
 
   struct Change {
     bool chosen = false;  ///< By this use.

@@ -52,6 +52,7 @@ def test_metrics_count_requests_and_tokens(server):
     assert growth["time_to_first_token_seconds_count"] == growth['time_to_first_token_seconds_bucket{le="+Inf"}'] == 1
     assert 0 < growth["time_to_first_token_seconds_sum"] < growth["time_to_last_token_seconds_sum"]
     assert before["pages_free"] + before["pages_cached"] == CONTEXT / 64
+    assert before["graphs"] > 0 and 0 <= growth["passes_not_replayed_total"] <= growth["passes_total"]
 
 
 def test_wrong_paths_and_methods(server):

@@ -38,8 +38,10 @@ std::string Metrics::text(const Generator::Counts& counts, size_t connections) c
   lines += number("pages_used", counts.used_pages, "Pages of the cache that sequences hold.");
   lines += number("pages_cached", counts.cached_pages, "Pages that are kept for a prompt that starts the same way.");
   lines += number("pages_free", counts.free_pages, "Pages that hold nothing.");
+  lines += number("graphs", counts.graphs, "Shapes of passes that have a CUDA graph.");
   lines += number("connections", static_cast<int64_t>(connections), "Open connections.");
   lines += number("passes_total", counts.passes, "Passes through the model.");
+  lines += number("passes_not_replayed_total", counts.cold_passes, "Passes that had no graph.");
   lines += number("prompt_tokens_read_total", counts.read_tokens, "Tokens of prompts that were read.");
   lines += number("prompt_tokens_cached_total", counts.cached_tokens, "Tokens of prompts that the cache had.");
   lines += number("generated_tokens_total", counts.generated_tokens, "Tokens that were generated.");

@@ -9,9 +9,9 @@ constexpr int64_t kMost = RecurringShapes::kMostChosen;
 
 PassShape prompt(int64_t tokens) { return {.packed = true, .tokens = tokens, .sequences = 1}; }
 
-RecurringShapes::Change use_thrice(RecurringShapes& shapes, const PassShape& shape) {
-  EXPECT_FALSE(shapes.use(shape).chosen);
-  EXPECT_FALSE(shapes.use(shape).chosen);
+/// What the last of so many uses changes. The others must choose nothing.
+RecurringShapes::Change use_often(RecurringShapes& shapes, const PassShape& shape, int uses) {
+  for (int use = 1; use < uses; use++) EXPECT_FALSE(shapes.use(shape).chosen);
   return shapes.use(shape);
 }
 
@@ -21,7 +21,7 @@ TEST(RecurringShapes, DecodeIsChosenAtItsSecondUseAndAPromptAtItsThird) {
   EXPECT_FALSE(shapes.use(decode).chosen);
   EXPECT_TRUE(shapes.use(decode).chosen);
   EXPECT_FALSE(shapes.use(decode).chosen);
-  EXPECT_TRUE(use_thrice(shapes, prompt(9)).chosen);
+  EXPECT_TRUE(use_often(shapes, prompt(9), 3).chosen);
 }
 
 TEST(RecurringShapes, ASteadyLoadOfTooManyShapesDropsNone) {
@@ -39,11 +39,11 @@ TEST(RecurringShapes, AStaleShapeGivesWayAndAnExpectedOneNever) {
   RecurringShapes shapes;
   EXPECT_TRUE(shapes.expect(prompt(1000)));
   EXPECT_FALSE(shapes.expect(prompt(1000)));
-  for (int64_t tokens = 1; tokens <= kMost; tokens++) EXPECT_TRUE(use_thrice(shapes, prompt(tokens)).chosen);
-  EXPECT_FALSE(use_thrice(shapes, prompt(2000)).chosen);
+  for (int64_t tokens = 1; tokens <= kMost; tokens++) EXPECT_TRUE(use_often(shapes, prompt(tokens), 3).chosen);
+  EXPECT_FALSE(use_often(shapes, prompt(2000), RecurringShapes::kUsesToReplace).chosen);
 
   for (uint64_t pass = 0; pass < RecurringShapes::kStaleAfter; pass++) shapes.use(prompt(1));
-  EXPECT_EQ(use_thrice(shapes, prompt(2000)).dropped, prompt(2));
+  EXPECT_EQ(use_often(shapes, prompt(2000), RecurringShapes::kUsesToReplace).dropped, prompt(2));
   EXPECT_TRUE(shapes.contains(prompt(2000)));
   EXPECT_TRUE(shapes.contains(prompt(1000)));
   EXPECT_FALSE(shapes.contains(prompt(2)));
