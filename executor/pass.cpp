@@ -1,8 +1,7 @@
 #include "executor/pass.h"
 
-#include <cstring>
-
 #include "formats/model_plan.h"
+#include "support/bytes.h"
 
 namespace kgen {
 namespace {
@@ -69,7 +68,7 @@ std::span<int32_t> Table::list(std::string_view field, int64_t pool) {
 template <class T>
 void Table::put(std::string_view field, int64_t index, T value) {
   const std::span<std::byte> bytes = std::as_writable_bytes(list(field));
-  std::memcpy(&bytes[index * sizeof value], &value, sizeof value);
+  write_as(&bytes[index * sizeof value], value);
 }
 
 void Table::put_row(int64_t row, int64_t token, const Draw& draw) {

@@ -34,11 +34,4 @@ RecurringShapes::Change RecurringShapes::use(const PassShape& shape) {
   return change;
 }
 
-bool RecurringShapes::expect(const PassShape& shape) {
-  const bool is_new = !contains(shape);
-  last_uses_.erase(shape);
-  expected_.insert(shape);
-  return is_new;
-}
-
 }  // namespace kgen

@@ -23,8 +23,8 @@ class RecurringShapes {
   };
 
   Change use(const PassShape& shape);
-  /// Chooses it for good. False if it was chosen before.
-  bool expect(const PassShape& shape);
+  /// Chooses it for good, before its first use. False if it is already expected.
+  bool expect(const PassShape& shape) { return expected_.insert(shape).second; }
   bool contains(const PassShape& shape) const { return expected_.contains(shape) || last_uses_.contains(shape); }
 
  private:

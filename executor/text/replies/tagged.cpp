@@ -153,6 +153,7 @@ class TaggedReader final : public ReplyReader {
   }
 
   bool start_call(std::string_view mark) {
+    // GCC 12 gives a false warning for a plain assignment here.
     call_.clear();
     call_ += mark;
     return enter(&TaggedReader::before_call);
