@@ -1,6 +1,7 @@
 // Moves, loads, stores and atomics.
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 
 #include "sim/statement.h"
@@ -169,6 +170,16 @@ void atomic(Statement& s) {
 }
 
 }  // namespace
+
+/// Both clocks are the host's, so a simulated SM runs at 1 GHz.
+bool decode_clock(Statement& s) {
+  if (s.name() != "mov" || s.count() != 2 || s.operand(1).kind != Syntax::kClock) return false;
+  s.emit([to = s.destination(0, s.take_type())](Warp& w, Mask mask) {
+    const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+    for_each_lane(mask, [&](int lane) { w.set(to, lane, now.count()); });
+  });
+  return true;
+}
 
 bool decode_move(Statement& s) {
   const std::string_view name = s.name();

@@ -173,6 +173,20 @@ void bulk_copy(Statement& s) {
   });
 }
 
+/// It moves nothing that a kernel can see, but its range must exist.
+void bulk_prefetch(Statement& s) {
+  if (!s.take("L2") || !s.take("global")) s.unknown();
+  s.emit([from = s.address(0), size = s.source(1, kU32)](Warp& w, Mask mask) {
+    for_each_lane(mask, [&](int lane) {
+      const uint64_t start = from.at(w, lane);
+      const uint64_t bytes = w.get(size, lane);
+      if (bytes == 0 || (start | bytes) % 16 != 0)
+        w.fault(cu::kMisaligned, lane, strf("a bulk prefetch of {} bytes from address {:#x}", bytes, start));
+      for (const uint64_t end : {start, start + bytes - 1}) w.memory(Space::kGlobal, end, 1, lane, RaceDetector::kRead);
+    });
+  });
+}
+
 void thread_copy(Statement& s) {
   if (const std::string_view mode = s.take_any({"commit_group", "wait_group", "wait_all"}); !mode.empty()) {
     s.emit([mode, newest = s.source(mode == "wait_group" ? s.operand(0) : Syntax(), kU32)](Warp& w, Mask mask) {
@@ -213,6 +227,8 @@ void asynchronous_copy(Statement& s) {
   } else if (bulk && s.take("wait_group")) {
     s.take("read");
     s.emit([newest = s.operand(0).bits](Warp& w, Mask) { w.copies_out.wait(w, newest); });
+  } else if (bulk && s.take("prefetch")) {
+    bulk_prefetch(s);
   } else if (bulk) {
     bulk_copy(s);
   } else {

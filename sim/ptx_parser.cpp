@@ -259,6 +259,7 @@ class EntryParser {
     const bool negated = in_.accept("!");
     const std::string_view name = in_.next();
     if (name == "_") return {.kind = Syntax::kSink};
+    if (name == "%globaltimer" || name == "%clock64") return {.kind = Syntax::kClock};
     if (name == "WARP_SZ") return {.bits = kWarpSize};
     if (const std::optional<Register> r = find_register(name))
       return {.kind = Syntax::kRegister, .reg = *r, .negated = negated};

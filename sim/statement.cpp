@@ -200,8 +200,8 @@ void Statement::unknown() const { reject("the simulator does not know this instr
 
 void Statement::decode() {
   const std::vector<std::string_view> all = modifiers_;
-  for (const auto family : {decode_vector_arithmetic, decode_move, decode_memory, decode_integer, decode_float,
-                            decode_collective, decode_synchronisation, decode_warpgroup}) {
+  for (const auto family : {decode_clock, decode_vector_arithmetic, decode_move, decode_memory, decode_integer,
+                            decode_float, decode_collective, decode_synchronisation, decode_warpgroup}) {
     modifiers_ = all;
     if (!family(*this)) continue;
     if (!modifiers_.empty()) reject(strf("the simulator does not know its modifier .{}", printable(modifiers_[0])));

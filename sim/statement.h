@@ -36,7 +36,7 @@ constexpr Scalar kPredicate{'p', 1};
 constexpr uint32_t kFp8SumBits = ~uint32_t{0} << (23 - 13);
 
 struct Syntax {
-  enum Kind : uint8_t { kRegister, kInteger, kReal, kSink, kList, kAddress };
+  enum Kind : uint8_t { kRegister, kInteger, kReal, kSink, kList, kAddress, kClock };
 
   Kind kind = kInteger;
   Register reg;
@@ -126,6 +126,7 @@ class Statement {
 };
 
 // Each returns false for an instruction that is not of its family.
+bool decode_clock(Statement& s);
 bool decode_vector_arithmetic(Statement& s);
 bool decode_integer(Statement& s);
 bool decode_float(Statement& s);

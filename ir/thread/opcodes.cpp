@@ -233,11 +233,21 @@ void add_synchronisation(Rows& rows) {
       });
 }
 
+void add_clocks(Rows& rows) {
+  append(rows, {
+                   {"clock.nanoseconds", "q", "", "$r0 = call i64 @llvm.nvvm.read.ptx.sreg.globaltimer()", kOrdered},
+                   {"clock.cycles", "q", "", "$r0 = call i64 @llvm.nvvm.read.ptx.sreg.clock64()", kOrdered},
+                   // These two only tell an instrumented build where to take a timestamp.
+                   {"phase.stream", "", "", "ptx:", kOrdered},
+                   {"phase.epilogue", "", "", "ptx:", kOrdered},
+               });
+}
+
 const std::map<std::string, Rows, std::less<>>& table() {
   static const auto kTable = [] {
     Rows rows;
     for (const auto add : {add_control, add_arithmetic, add_conversions, add_memory, add_codebooks, add_synchronisation,
-                           add_asynchronous_copies, add_tensor_cores})
+                           add_clocks, add_asynchronous_copies, add_tensor_cores})
       add(rows);
     std::map<std::string, Rows, std::less<>> by_name;
     for (const Opcode& row : rows) by_name[row.name].push_back(row);

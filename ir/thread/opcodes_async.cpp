@@ -30,6 +30,7 @@ void add_bulk_copies(Rows& rows) {
   rows.push_back(copy_in("copy.bulk", "squs", [&](const char* space) { return in(space, "") + ";"; }));
   rows.push_back(copy_in("copy.bulk.once", "squs",
                          [&](const char* space) { return with_eviction_policy(in(space, ".L2::cache_hint")); }));
+  rows.push_back({"prefetch.bulk", "", "qu", "ptx:cp.async.bulk.prefetch.L2.global [%0], %1;", kOrdered, kBulkCopy});
 }
 
 /// A tile is a box of a tensor map, named by its first element's coordinates, innermost first.
