@@ -7,7 +7,8 @@
 namespace kgen {
 
 std::vector<std::string> Slots::names(const Signature& signature) {
-  std::vector<std::string> result = {kWorkspaceName, kSmCountName, kSharedLimitName};
+  std::vector<std::string> result = {kWorkspaceName, kSmCountName,     kSharedLimitName, kNextName,
+                                     kNextBytesName, kNextExpertsName, kStampsName};
   for (const Symbol& symbol : signature.symbols) result.push_back(symbol.name);
   for (const Parameter& parameter : signature.parameters) {
     result.push_back(parameter.name);

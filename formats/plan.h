@@ -12,6 +12,13 @@ namespace kgen {
 inline const char* const kWorkspaceName = "call.workspace";
 inline const char* const kSmCountName = "card.sms";
 inline const char* const kSharedLimitName = "card.shared";
+/// The address and size of const memory that the caller's next call reads, and the experts that it is made of. All may
+/// be 0.
+inline const char* const kNextName = "call.next";
+inline const char* const kNextBytesName = "call.next_bytes";
+inline const char* const kNextExpertsName = "call.next_experts";
+/// The address of a launch's LaunchStamps, or 0. Only an instrumented kernel takes it, as its last argument.
+inline const char* const kStampsName = "call.stamps";
 
 constexpr size_t kMaxLaunchArguments = 256;
 constexpr size_t kMaxLaunchMaps = 16;
@@ -50,9 +57,13 @@ struct Launch {
   Expr when = 1;
   std::array<Expr, 3> grid = {1, 1, 1};  ///< An empty grid skips the launch.
   std::vector<Expr> arguments;           ///< Each is passed as the low bytes of its value.
-  /// For CUDA kernels, whose caller chooses them: the block's three sizes and its shared memory. Else empty.
+  /// The block's three sizes and its shared memory, where the call decides any of them. Else empty.
   std::vector<Expr> block;
   std::vector<TensorMap> maps;
+  /// The least shared memory that a block takes, used or not. Only the thread IR has it: a plan has it in `block`.
+  Expr reserved_bytes = 0;
+
+  bool takes_stamps() const { return !arguments.empty() && arguments.back().terms()[0].name == kStampsName; }
 };
 
 struct Plan {
@@ -64,10 +75,10 @@ struct Plan {
   void bind(const Signature& signature);
 };
 
-/// Where the values of one call lie in the array that expressions read: the three fixed names, then the dimensions,
+/// Where the values of one call lie in the array that expressions read: the fixed names, then the dimensions,
 /// then each parameter followed by its strides.
 struct Slots {
-  enum : uint8_t { kWorkspace, kSmCount, kSharedLimit, kFirstDim };
+  enum : uint8_t { kWorkspace, kSmCount, kSharedLimit, kNext, kNextBytes, kNextExperts, kStamps, kFirstDim };
   static std::vector<std::string> names(const Signature& signature);
 };
 

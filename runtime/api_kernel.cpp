@@ -20,7 +20,7 @@ const auto& item(const Items& items, int index, const char* what) {
 }
 
 void launch(const Kernel& kernel, const StreamRef& stream, std::span<const kgen_argument> arguments,
-            const kgen_launch_options* given) {
+            const kgen_launch_options* given, const kgen_launch_hints* hints = nullptr) {
   const kgen_launch_options options = given ? *given : kgen_launch_options{};
   Device& device = *kernel.device;
   const Scope scope(device);
@@ -35,7 +35,7 @@ void launch(const Kernel& kernel, const StreamRef& stream, std::span<const kgen_
   slots[Slots::kWorkspace] = reinterpret_cast<intptr_t>(options.workspace);
   kernel.check_call(slots, options.workspace_bytes);
   if (wait) device.check(device.driver.stream_wait(stream.on(device), wait->native.get(), 0), "making a launch wait");
-  kernel.enqueue(slots, stream);
+  kernel.enqueue(slots, stream, hints ? *hints : kgen_launch_hints{});
   if (signal) signal->native.record(stream.native);
 }
 
@@ -139,6 +139,13 @@ kgen_status kgen_launch(kgen_kernel kernel, kgen_stream stream, const kgen_argum
                         const kgen_launch_options* options) {
   return on_stream(
       stream, [&](const StreamRef& s) { launch(*resolve<Kernel>(kernel), s, list_of(arguments, count), options); });
+}
+
+kgen_status kgen_launch_with_hints(kgen_kernel kernel, kgen_stream stream, const kgen_argument* arguments, int count,
+                                   const kgen_launch_options* options, const kgen_launch_hints* hints) {
+  return on_stream(stream, [&](const StreamRef& s) {
+    launch(*resolve<Kernel>(kernel), s, list_of(arguments, count), options, hints);
+  });
 }
 
 kgen_status kgen_launch_by_name(kgen_bundle bundle, kgen_device device, const char* name, kgen_stream stream,

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include "formats/stamps.h"
+
 namespace kgen::rt {
 namespace {
+
+static_assert(sizeof(LaunchStamps) == KGEN_STAMP_BYTES);
 
 bool overlap(int64_t a, int64_t a_bytes, int64_t b, int64_t b_bytes) {
   const auto distance = static_cast<uint64_t>(a) - static_cast<uint64_t>(b);
@@ -133,12 +137,18 @@ void Kernel::check_call(std::span<int64_t> slots, uint64_t workspace_size) const
   check_overlaps(slots, extents);
 }
 
-void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream) const {
+void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream, const kgen_launch_hints& hints) const {
   const Plan& plan = loaded.image->plan;
   cu::Stream native = stream.on(*device);
   if (const uint64_t bytes = workspace_bytes(slots); bytes > 0 && slots[Slots::kWorkspace] == 0)
     slots[Slots::kWorkspace] = static_cast<int64_t>(device->workspace(native, bytes));
   stream.note_use(loaded.module);
+  // A bulk prefetch must start on 16 bytes. Any other hint is left unused.
+  if (const auto next = reinterpret_cast<intptr_t>(hints.next); next != 0 && next % 16 == 0) {
+    slots[Slots::kNext] = next;
+    slots[Slots::kNextBytes] = static_cast<int64_t>(std::min<uint64_t>(hints.next_bytes, kMaxElements));
+    slots[Slots::kNextExperts] = hints.next_experts;
+  }
 
   std::array<int64_t, kMaxLaunchArguments> values;  // NOLINT(*-member-init): each is set before it is read.
   std::array<void*, kMaxLaunchArguments> pointers;  // NOLINT(*-member-init)
@@ -153,6 +163,8 @@ void Kernel::enqueue(std::span<int64_t> slots, const StreamRef& stream) const {
     }
     if (!launch.block.empty()) shape.shared_bytes = launch.block[3].evaluate(slots);
     if (std::ranges::count(shape.grid, 0) > 0) continue;
+    if (hints.stamps && launch.takes_stamps())
+      slots[Slots::kStamps] = reinterpret_cast<intptr_t>(hints.stamps(hints.user, entry.name.c_str()));
     for (size_t i = 0; i < launch.arguments.size(); i++) {
       values[i] = launch.arguments[i].evaluate(slots);
       pointers[i] = &values[i];

@@ -40,7 +40,7 @@ class Kernel : public Object {
 
   /// Checks the rules of a call. `workspace_size` is that of the workspace in the slots, where there is one.
   void check_call(std::span<int64_t> slots, uint64_t workspace_size) const;
-  void enqueue(std::span<int64_t> slots, const StreamRef& stream) const;
+  void enqueue(std::span<int64_t> slots, const StreamRef& stream, const kgen_launch_hints& hints = {}) const;
 
   const std::shared_ptr<Device> device;
   const std::shared_ptr<const BundleData> bundle;

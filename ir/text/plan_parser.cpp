@@ -87,6 +87,11 @@ class PlanParser {
       if (axis == 3) lexer_.unexpected("')'", "a grid has three axes");
       launch.grid[axis++] = expression();
     });
+    if (lexer_.accept("reserve")) {
+      lexer_.expect("(", "before the bytes to reserve");
+      launch.reserved_bytes = expression();
+      lexer_.expect(")", "after the bytes to reserve");
+    }
     if (lexer_.accept("when")) launch.when = expression();
   }
 

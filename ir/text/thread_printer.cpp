@@ -110,8 +110,9 @@ std::string print(const ThreadKernel& kernel) {
   if (kernel.workspace_bytes != Expr(0)) text += strf("  workspace {}\n", kernel.workspace_bytes.text());
   for (const Launch& launch : kernel.launches) {
     const size_t rank = launch.grid[2] != Expr(1) ? 3 : launch.grid[1] != Expr(1) ? 2 : 1;
-    text += strf("  launch {}({}) grid({}){}\n", kernel.functions[launch.entry].entry.name, arguments_text(launch),
+    text += strf("  launch {}({}) grid({}){}{}\n", kernel.functions[launch.entry].entry.name, arguments_text(launch),
                  list_text(std::span(launch.grid).first(rank)),
+                 launch.reserved_bytes == Expr(0) ? "" : strf(" reserve({})", launch.reserved_bytes.text()),
                  launch.when == Expr(1) ? "" : " when " + launch.when.text());
   }
   for (const ThreadFunction& function : kernel.functions) text += print(function);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace kgen {
 namespace {
@@ -116,6 +117,13 @@ std::vector<std::string> ThreadKernel::parameter_names(size_t function) const {
 Plan ThreadKernel::plan() const {
   Plan result{.launches = launches, .workspace_bytes = workspace_bytes};
   for (const ThreadFunction& function : functions) result.entries.emplace_back(function.entry).name = symbol(function);
+  for (Launch& launch : result.launches) {
+    const Expr reserved = std::exchange(launch.reserved_bytes, 0);
+    const EntryPoint& entry = result.entries[launch.entry];
+    if (reserved != Expr(0))
+      launch.block = {entry.block[0], entry.block[1], entry.block[2],
+                      max(entry.shared_bytes, min(reserved, Expr::named(kSharedLimitName)))};
+  }
   result.bind(signature);
   return result;
 }

@@ -258,6 +258,21 @@ typedef struct kgen_launch_options {
   kgen_event signal;   /* Recorded after the launch. */
 } kgen_launch_options;
 
+#define KGEN_STAMP_BYTES 16392
+
+/* None of this changes a result. All zero is the default. */
+typedef struct kgen_launch_hints {
+  /* The weights that the stream's next call reads first, in device memory. This call may fetch some into L2. */
+  const void* next;
+  uint64_t next_bytes;
+  /* If those are a stack of so many experts, of which the next call reads the ones that this call chooses. Else 0. */
+  uint32_t next_experts;
+  /* For a kernel that was compiled with --phases: it is called before each launch, with the function's name, and gives
+   * KGEN_STAMP_BYTES of device memory for that launch's timestamps, aligned to 8, or NULL. */
+  void* (*stamps)(void* user, const char* function);
+  void* user;
+} kgen_launch_hints;
+
 /* Picks the best image that the card and the driver take, and loads it. The bundle remembers the result. */
 KGEN_API kgen_status kgen_kernel_load(kgen_bundle bundle, kgen_device device, const char* name, kgen_kernel* kernel);
 /* Such as "sm_90a cubin". Lives as long as the kernel. */
@@ -270,7 +285,11 @@ KGEN_API kgen_status kgen_kernel_infer(kgen_kernel kernel, kgen_argument* argume
  * NULL. */
 KGEN_API kgen_status kgen_launch(kgen_kernel kernel, kgen_stream stream, const kgen_argument* arguments, int count,
                                  const kgen_launch_options* options);
-/* The same, loading the kernel at its first use. */
+/* The same with hints, which may be NULL too. */
+KGEN_API kgen_status kgen_launch_with_hints(kgen_kernel kernel, kgen_stream stream, const kgen_argument* arguments,
+                                            int count, const kgen_launch_options* options,
+                                            const kgen_launch_hints* hints);
+/* kgen_launch, loading the kernel at its first use. */
 KGEN_API kgen_status kgen_launch_by_name(kgen_bundle bundle, kgen_device device, const char* name, kgen_stream stream,
                                          const kgen_argument* arguments, int count, const kgen_launch_options* options);
 

@@ -202,8 +202,10 @@ class Kernel : public Owner<kgen_kernel> {
     return Buffer(prepared);
   }
   template <class Arguments = std::initializer_list<kgen_argument>>
-  void launch(kgen_stream stream, const Arguments& arguments, const kgen_launch_options& options = {}) const {
-    check(kgen_launch(handle_, stream, std::data(arguments), static_cast<int>(arguments.size()), &options));
+  void launch(kgen_stream stream, const Arguments& arguments, const kgen_launch_options& options = {},
+              const kgen_launch_hints& hints = {}) const {
+    check(kgen_launch_with_hints(handle_, stream, std::data(arguments), static_cast<int>(arguments.size()), &options,
+                                 &hints));
   }
 };
 
