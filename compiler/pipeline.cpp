@@ -1,6 +1,8 @@
 // parse, inline and share → decompose → variants → fuse → select → build → LLVM → PTX → cubin
 #include "compiler/pipeline.h"
 
+#include "compiler/plan/instrument.h"
+#include "compiler/plan/next_weights.h"
 #include "compiler/plan/shared_launch.h"
 #include "compiler/plan/side_by_side.h"
 #include "compiler/plan/storage.h"
@@ -14,6 +16,7 @@ namespace kgen {
 namespace {
 
 void select_and_build(Lowering& variant, const Step& step, StopAt last) {
+  variant.next = weights_after(variant, step);
   for (const Selection& selection : select_schedules(schedule_table(), Case(variant), step)) {
     variant.output.current = selection.note;
     if (last == StopAt::kBuilt) selection.build(selection.calls);
@@ -66,6 +69,7 @@ StageResults lower_ops(const OpKernel& kernel, const Target& target, const Compi
 ThreadKernel lower(const ParsedKernel& kernel, const Target& target, const CompileOptions& options) {
   const auto* ops = std::get_if<OpKernel>(&kernel);
   ThreadKernel result = ops ? lower_ops(*ops, target, options, StopAt::kBuilt).kernel : std::get<ThreadKernel>(kernel);
+  if (options.phases) instrument(result);
   for (const ThreadFunction& function : result.functions)
     if (function.entry.shared_bytes > target.shared_kib_per_block << 10)
       fail(Fault::kUnsupportedTarget,

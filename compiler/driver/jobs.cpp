@@ -15,9 +15,9 @@ namespace {
 
 std::string key_of(const Target& target, const CompileOptions& options, bool cubins) {
   const PtxPolicy& ptx = options.ptx;
-  return strf("{} {} {} {} {} {}\n{}\n", target.name(), ptx.pinned ? ptx.pinned->text() : "",
-              ptx.min_driver ? ptx.min_driver->driver : 0, options.choices.text(), options.for_any_card, cubins,
-              cubins ? assembler_identity() : "");
+  return strf("{} {} {} {} {} {} {}\n{}\n", target.name(), ptx.pinned ? ptx.pinned->text() : "",
+              ptx.min_driver ? ptx.min_driver->driver : 0, options.choices.text(), options.for_any_card, options.phases,
+              cubins, cubins ? assembler_identity() : "");
 }
 
 /// What line information adds to the code, which the printed kernel does not show.

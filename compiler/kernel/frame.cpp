@@ -55,6 +55,14 @@ void Frame::await_previous() {
   if (function().entry.dependent) run("grid.wait");
 }
 
+void Frame::mark_stream(const Value& condition) {
+  if (case_.lowering().options.phases) when(condition, [&] { run("phase.stream"); });
+}
+
+void Frame::mark_epilogue() {
+  if (case_.lowering().options.phases) run("phase.epilogue");
+}
+
 Expr Frame::for_each_block(const Expr& items, int64_t bound, const std::function<void(Value)>& body) {
   if (bound < kNarrowLimit) {
     body(block());
@@ -81,9 +89,12 @@ void Frame::unrolled_loop(const Value& from, const Value& to, int step, int fact
   if (factor == 1 || !end || *end % (reach + step) != 0) loop(next, to, step, body);
 }
 
-void Frame::launch(const Expr& grid) {
-  case_.lowering().output.add(std::move(function()),
-                              {.when = case_.when(), .grid = {grid, 1, 1}, .arguments = arguments_, .maps = maps_});
+void Frame::launch(const Expr& grid, const Expr& reserved_bytes) {
+  case_.lowering().output.add(std::move(function()), {.when = case_.when(),
+                                                      .grid = {grid, 1, 1},
+                                                      .arguments = arguments_,
+                                                      .maps = maps_,
+                                                      .reserved_bytes = reserved_bytes});
 }
 
 void Frame::prefetch_constants(const Step& step) {

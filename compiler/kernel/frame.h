@@ -36,12 +36,16 @@ class Frame : public Builder {
   void release_next();
   /// Comes before any write, and any read of what is not const, on every path.
   void await_previous();
+  /// For the profiler: the prologue ends here. In the block's first thread `condition` must hold once, after its wait.
+  void mark_stream(const Value& condition = true);
+  /// The same where the epilogue begins. It may be passed for each tile, and the last time counts.
+  void mark_epilogue();
 
   /// Shares items out among the blocks, however many there are, and returns the grid that `launch` needs.
   Expr for_each_block(const Expr& items, int64_t bound, const std::function<void(Value)>& body);
   /// A loop whose body is repeated `factor` times, so that its loads overlap.
   void unrolled_loop(const Value& from, const Value& to, int step, int factor, const std::function<void(Value)>& body);
-  void launch(const Expr& grid);
+  void launch(const Expr& grid, const Expr& reserved_bytes = 0);
 
   /// The prologue: elements of any value, loaded if it is stored and computed otherwise.
   Values read(NodeId id, const Index& at, int count);

@@ -30,6 +30,13 @@ struct Storage {
   bool is_const() const { return parameter && parameter->role == Parameter::kConst; }
 };
 
+/// Weights that are about to be streamed, each SM taking an equal run of them.
+struct NextWeights {
+  Expr address = 0;
+  Expr bytes = 0;
+  Expr experts = 0;  ///< Where the weights are a stack of which only the chosen matrices are read.
+};
+
 struct Lowering : Setting {
   /// `decomposed` has only ops with a lowering. It is not yet fused, and only its parameters have their storage.
   Lowering(const Setting& setting, OpKernel decomposed);
@@ -44,6 +51,7 @@ struct Lowering : Setting {
   Fusion fusion;
   std::map<NodeId, Storage> storage;
   Workspace workspace;
+  NextWeights next;  ///< After the step that is being built.
 };
 
 }  // namespace kgen

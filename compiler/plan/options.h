@@ -15,6 +15,8 @@ struct CompileOptions {
   bool for_any_card = false;
   /// The PTX and the cubin say which line of the source each instruction comes from.
   bool line_info = false;
+  /// The kernel can note the times of its phases, for a profiler.
+  bool phases = false;
   /// If it is set, it collects the knobs that the schedules ask for.
   std::set<std::string, std::less<>>* asked_knobs = nullptr;
 };

@@ -133,6 +133,7 @@ Part joined(Part slight, Part partner) {
   arguments.insert(arguments.end(), partner.launch.arguments.begin(), partner.launch.arguments.end());
   arguments.push_back(slight_blocks);
   both.launch.grid[0] = slight_blocks + partner.launch.grid[0];
+  if (slight.launch.reserved_bytes == Expr(0)) both.launch.reserved_bytes = partner.launch.reserved_bytes;
   both.note.lines.merge(slight.note.lines);
   both.note.bytes = both.note.bytes + slight.note.bytes;
   both.note.workspace_bytes = both.note.workspace_bytes + slight.note.workspace_bytes;

@@ -17,10 +17,12 @@ void SourceFlags::declare_choices(Flags& flags) {
   flags.list("--schedule", schedule, "KEY=VALUE", "Pin a schedule's choice; `kgen tune --help` lists the keys");
   flags.text("--tuning", tuning, "FILE", "Take the choices from a file that `kgen tune` wrote");
   flags.flag("--line-info", line_info, "Record the .kg line of each instruction, for profilers such as ncu");
+  flags.flag("--phases", phases,
+             "Take timestamps on the card, from which `kgen bench` and --profile show each launch's phases");
 }
 
 Build SourceFlags::build() const {
-  Build result{.options = {.choices = Choices(schedule), .line_info = line_info}, .warn = warn};
+  Build result{.options = {.choices = Choices(schedule), .line_info = line_info, .phases = phases}, .warn = warn};
   if (!ptx_version.empty()) result.options.ptx.pinned = parse_ptx_version(ptx_version);
   if (!min_driver.empty()) result.options.ptx.min_driver = parse_driver(min_driver);
   if (!tuning.empty()) result.tuning = Tuning::read(tuning);
@@ -33,7 +35,8 @@ void SourceFlags::warn_of_choices(std::string_view where) const {
                                                   {"--min-driver", !min_driver.empty()},
                                                   {"--schedule", !schedule.empty()},
                                                   {"--tuning", !tuning.empty()},
-                                                  {"--line-info", line_info}};
+                                                  {"--line-info", line_info},
+                                                  {"--phases", phases}};
   for (const auto& [flag, is_given] : given)
     if (is_given) warn(strf("{} has no effect {}", flag, where));
 }

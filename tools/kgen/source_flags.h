@@ -12,6 +12,7 @@ struct SourceFlags {
   std::vector<std::string> defines, include_folders, schedule;
   std::string ptx_version, min_driver, tuning;
   bool line_info = false;
+  bool phases = false;
 
   void declare(Flags& flags);
   /// Those that do not concern the sources' text.
