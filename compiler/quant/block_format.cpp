@@ -141,6 +141,11 @@ int width_of(const Field& field) {
   return width;
 }
 
+int BlockFormat::shift_in_byte(int element) const {
+  if (codes.size() != 1 || signed_levels() || !table.empty() || codes[0].run < 16) return 0;
+  return codes[0].shift_of(element % size());
+}
+
 bool BlockFormat::wide_levels() const { return table.empty() ? width_of(codes) == 8 : std::ranges::max(table) >= 64; }
 
 int BlockFormat::zero() const {

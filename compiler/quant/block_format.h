@@ -105,6 +105,9 @@ struct BlockFormat {
   bool signed_levels() const { return codebook || width_of(codes) == 8; }
   /// Whether they range over more than 128 values.
   bool wide_levels() const;
+  /// Where the levels of the 16 elements around `element` lie in their bytes, if one plane holds them as they are; else
+  /// 0. Shifting them back there cancels a reader's shift, and leaves one instruction for each word.
+  int shift_in_byte(int element) const;
 };
 
 const BlockFormat& block_format(DType type);

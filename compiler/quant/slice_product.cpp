@@ -1,5 +1,7 @@
 #include "compiler/quant/slice_product.h"
 
+#include <map>
+
 #include "compiler/kernel/math.h"
 
 namespace kgen {
@@ -73,13 +75,18 @@ Value SliceProduct::dot(const BlockReader& reader, int offset, const Span& span)
   const BlockFormat& format = blocks_.format;
   // That way saves decoding and doubles the products, which pays only for one token.
   if (!format.table.empty() && spans_.size() == 1) return table_dot(reader, offset, span.x.words);
-  Value sum = span.total * -format.zero();
+  std::map<int, Value> sums = {{0, span.total * -format.zero()}};  // By the bits that their levels are shifted by.
   for (int first = 0; first < format.group; first += kPiece) {
     const Values levels = reader.levels(offset + first, kPiece);
+    const int shift = format.shift_in_byte(offset + first);
+    Value& sum = sums.try_emplace(shift, Value::i32(0)).first->second;
     for (int i = 0; i < kPiece / 4; i++)
-      sum = k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i], span.x.words[first / 4 + i], sum});
+      sum =
+          k_.op(format.signed_levels() ? "dp4a.s8" : "dp4a.u8", {levels[i] << shift, span.x.words[first / 4 + i], sum});
   }
-  return sum;
+  Value total = Value::i32(0);
+  for (const auto& [shift, sum] : sums) total = total + (sum >> shift);
+  return total;
 }
 
 Values SliceProduct::multiply(const Address& row) const {

@@ -16,7 +16,11 @@ Ring::Ring(Builder& k, const Plan& plan)
       barriers_(k.shared(int64_t{plan.stages} * 16)),
       next_(start()),
       oldest_(start()),
-      issued_(k.variable(Value::u32(0))) {
+      passed_(k.variable(Value::u32(0))) {
+  if (plan.opened_by_producer) {
+    opening_ = k.barrier_numbers(1);
+    return;
+  }
   k.when(k.thread() < 2 * plan.stages, [&] {
     k.run("mbarrier.init", {k.thread() * 8 + barriers_, select(k.thread() < plan.stages, Value::u32(plan.copiers),
                                                                plan.consumer_warps * plan.cluster)});
@@ -29,6 +33,18 @@ Ring::Ring(Builder& k, const Plan& plan)
   }
 }
 
+void Ring::open() {
+  k_.when(k_.lane() == 0, [&] {
+    for (int i = 0; i < 2 * plan_.stages; i++)
+      k_.run("mbarrier.init", {barriers_ + i * 8, i < plan_.stages ? plan_.copiers : plan_.consumer_warps});
+    k_.run("fence.async");
+  });
+  k_.run("barrier.warp");
+  k_.run("barrier.arrive", {opening_, k_.threads()});
+}
+
+void Ring::join() { k_.run("barrier.group", {opening_, k_.threads()}); }
+
 Ring::Cursor Ring::start() { return {k_.variable(Value::u32(0)), k_.variable(Value::u32(0))}; }
 
 void Ring::advance(Cursor& cursor) const {
@@ -39,12 +55,12 @@ void Ring::advance(Cursor& cursor) const {
 
 Ring::Stage Ring::claim() {
   if (plan_.in_flight < plan_.stages) {
-    k_.when(issued_ >= plan_.in_flight, [&] {
+    k_.when(passed_ >= plan_.in_flight, [&] {
       k_.run("mbarrier.wait", {full(oldest_), oldest_.parity});
       advance(oldest_);
     });
-    issued_ += 1;
   }
+  passed_ += 1;
   // On the first turn this waits for the phase before the first, which counts as complete.
   k_.run("mbarrier.wait", {empty(next_), next_.parity ^ 1});
   // A lane that lagged a whole turn behind the copiers would wait for the wrong phase.
@@ -97,11 +113,18 @@ void Ring::publish(const Stage& stage) {
 
 void Ring::fill(const Value& offset, const Value& source, const Value& bytes) {
   const Stage stage = claim();
-  k_.when(k_.lane() < plan_.copiers, [&] {
+  k_.when(k_.lane() < plan_.copiers / plan_.producer_warps, [&] {
     k_.run("mbarrier.expect", {stage.barrier, bytes});
     k_.when(bytes != 0, [&] {
       k_.run(plan_.evict_first ? "copy.bulk.once" : "copy.bulk", {stage.data + offset, source, bytes, stage.barrier});
     });
+  });
+}
+
+void Ring::await_arrivals() {
+  k_.when(passed_ > 0, [&] {
+    const Value awaited = passed_ - 1;
+    k_.run("mbarrier.wait", {awaited % plan_.stages * 8 + barriers_, awaited / plan_.stages % 2});
   });
 }
 
@@ -126,10 +149,13 @@ void Ring::release() {
 
 void Ring::fence_loads() { k_.run("fence.async"); }
 
-void Ring::drain(const std::function<void(Value)>& use) {
+void Ring::drain(const std::function<void(Value)>& use, const std::optional<Value>& total) {
   use(acquire());
-  fence_loads();
-  release();
+  k_.when(total ? passed_ + plan_.stages < *total : Value(true), [&] {
+    fence_loads();
+    release();
+  });
+  if (total) passed_ += 1;
 }
 
 }  // namespace kgen

@@ -14,7 +14,10 @@ class Ring {
     int copiers = 1;         ///< Arrivals that announce a stage.
     int consumer_warps;
     bool evict_first = false;
-    int cluster = 1;  ///< Blocks that fill one another's stages, so that all must have freed one.
+    int cluster = 1;         ///< Blocks that fill one another's stages, so that all must have freed one.
+    int producer_warps = 1;  ///< That share out the copiers of `fill`.
+    /// The first producer warp sets the ring up by itself, so that nobody else's start waits for that.
+    bool opened_by_producer = false;
   };
   static constexpr int kMostStages = 16;
   static constexpr int kOverheadBytes = kMostStages * 16 + 128;
@@ -24,8 +27,12 @@ class Ring {
   /// How many stages fit beside the shared memory that the function has reserved so far.
   static int most_stages(Builder& k, int limit, int stage_bytes);
 
-  /// The whole block must construct it: it ends with a barrier.
+  /// The whole block must construct it. It ends with a barrier, unless it is `opened_by_producer`.
   Ring(Builder& k, const Plan& plan);
+  /// For such a ring, that warp calls `open` first. All others call `join` before their first stage, and it is a
+  /// barrier among them too.
+  void open();
+  void join();
 
   struct Stage {
     Value data;
@@ -47,12 +54,16 @@ class Ring {
   /// The whole warp announces a stage that it has filled by stores or by cp.async.
   void publish(const Stage& stage);
 
-  /// The whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
+  /// Each whole producer warp calls this. Each copier brings `bytes`, perhaps none, from `source` to `offset` in the
   /// next free stage. All three are multiples of 16.
   void fill(const Value& offset, const Value& source, const Value& bytes);
 
-  /// Acquires a stage, lets `use` load from its address, and releases it.
-  void drain(const std::function<void(Value)>& use);
+  /// After its last stage, the producer warp waits until that has arrived.
+  void await_arrivals();
+
+  /// Acquires a stage, lets `use` load from its address, and releases it. With the count of all stages that will ever
+  /// be filled, it saves the release of those that are not filled again.
+  void drain(const std::function<void(Value)>& use, const std::optional<Value>& total = std::nullopt);
 
  private:
   /// A stage, and the parity of the turn around the ring.
@@ -71,9 +82,10 @@ class Ring {
   Plan plan_;
   int data_;
   int barriers_;
-  Cursor next_;    ///< Each thread has one role, so both share it.
-  Cursor oldest_;  ///< The producer's oldest in flight, or the consumer's oldest held.
-  Var issued_;
+  Cursor next_;      ///< Each thread has one role, so both share it.
+  Cursor oldest_;    ///< The producer's oldest in flight, or the consumer's oldest held.
+  Var passed_;       ///< The stages that the producer has claimed, or that the consumer has drained.
+  int opening_ = 0;  ///< The number of the barrier between `open` and `join`.
 };
 
 }  // namespace kgen

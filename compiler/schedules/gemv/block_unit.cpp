@@ -9,73 +9,113 @@ namespace {
 
 constexpr int kGroup = kActivationGroup;
 
-/// A unit of the input in the workspace: the lanes' words, then a line of floats for each token.
-struct UnitLayout {
-  static constexpr int kScales = 0;
-  static constexpr int kTotals = 32;  ///< They are of 16 columns, and scaled.
-  static constexpr int kStatistic = 96;
-  static constexpr int kLine = 128;
+// Offsets in a token's line. The totals are of 16 columns each, and scaled.
+constexpr int kScalesAt = 0;
+constexpr int kTotalsAt = 32;
+constexpr int kStatisticAt = 96;
 
-  int unit;
+Address line_of(const UnitLayout& layout, const Address& unit, const Value& token) {
+  return unit.plus(token * UnitLayout::kLineBytes + layout.columns * layout.tokens(), UnitLayout::kLineBytes);
+}
 
-  int vector() const { return std::min(unit / 16, 4); }
-  int bytes() const { return (unit + kLine) * kGemvTokens; }
-  Value words(Builder& k, int first) const { return k.lane() * (vector() * 4) + first * kWarpSize * 4; }
-  Value line(const Value& token) const { return token * kLine + unit * kGemvTokens; }
-};
+/// A lane loads this many of its words at once.
+int vector_of(const UnitLayout& layout) { return std::min(layout.columns / 16, 4); }
 
-/// One unit of the input as B fragments.
+/// The offset of a lane's word. `slot` is four times its token, plus its quarter.
+Value word_at(const UnitLayout& layout, const Value& slot, const Value& word) {
+  const int vector = vector_of(layout);
+  return ((word / vector * (layout.tokens() * 4) + slot) * vector + word % vector) * 4;
+}
+
+/// One unit of the input as B fragments. The lanes of a quad that share a side take turns at its groups' numbers.
 class BlockUnit {
  public:
-  BlockUnit(Frame& k, const Products& p, const UnitLayout& layout, const Value& address) : k_(k), unit_(layout.unit) {
-    for (int i = 0; i < unit_ / 16; i += layout.vector())
-      extend(words_, k.load(Space::kGlobal, Type::kU32, address + layout.words(k, i), layout.vector()));
-    for (int j = 0; j < 2; j++)
-      scales_[j] = load_elements(k, DType::kF32, {Space::kGlobal, address + layout.line(quarter(k) * 2 + j), 16},
-                                 unit_ / kGroup);
+  BlockUnit(Frame& k, const Products& p, const UnitLayout& layout, const Address& unit)
+      : k_(k), layout_(layout), lanes_(layout.side > 0 ? 2 : 4) {
+    // A quad stands for a column of the product, which takes nothing from the lanes of the other side.
+    const Value counts = layout.side > 0 ? k.lane() / 16 == quarter(k) / 2 : Value(true);
+    const int vector = vector_of(layout);
+    words_ = k.guarded(counts, Value::u32(0), layout.columns / 16, [&] {
+      Values words;
+      for (int i = 0; i < layout.columns / 16; i += vector)
+        extend(words, k.load(unit.space, Type::kU32,
+                             unit.value + word_at(layout, k.lane() % (layout.tokens() * 4), Value::u32(i)), vector));
+      return words;
+    });
+    const int run = layout.side > 0 ? layout.side : layout.columns;
+    for (int j = 0; j < 2; j++) {
+      const Address line = line_of(layout, unit, turn() * 2 + j).plus(side_start() / kGroup * 4, run / kGroup * 4);
+      for (const int offset : offsets(run))
+        extend(scales_[j], load_elements(k, DType::kF32, line.plus(kScalesAt + offset / kGroup * 4), run / kGroup));
+    }
     for (const Matrix& matrix : p.matrices) {
       const BlockFormat& format = block_format(matrix.type);
       if (format.has_minimum() && !totals_.contains(format.group))
-        totals_[format.group] = negated_totals(address + layout.line(k.lane() / 4), format.group);
+        totals_[format.group] = negated_totals(unit, format.group, counts);
     }
   }
 
   Values multiply(const Blocks& blocks, const std::array<Address, 2>& rows) const {
     const BlockFormat& format = blocks.format;
-    const int groups = unit_ / format.group;
     Affines affines;
     for (size_t h = 0; h < 2; h++) {
-      const BlockReader reader(k_, blocks, rows[h], quarter(k_) % groups * format.group, format.group);
-      for (int g = 0; g < groups; g += 4) affines[h].push_back(reader.affines(g * format.group)[0]);
+      const BlockReader reader(k_, blocks, rows[h], own_group(format.group), format.group);
+      for (const int offset : offsets(lanes_ * format.group)) affines[h].push_back(reader.affines(offset)[0]);
     }
     Values sums(4, Value::f32(0));
     if (format.has_minimum()) sums = minimums_product(affines, totals_.at(format.group));
-    for (int g = 0; g < groups; g++) {
-      const Values dots = group_product(blocks, rows, g * format.group);
+    const std::vector<int> groups = offsets(format.group);
+    for (int g = 0; g < std::ssize(groups); g++) {
+      const Values dots = group_product(blocks, rows, groups[g], g);
+      const double unshift = 1.0 / (1 << shift_of(format, groups[g]));
       for (size_t h = 0; h < 2; h++) {
-        const Value scale = from_quarter(k_, affines[h][g / 4].scale, g % 4);
+        const Value scale = k_.shuffle("from", affines[h][g / lanes_].scale, (k_.lane() & -lanes_) + g % lanes_);
         for (size_t j = 0; j < 2; j++)
-          sums[2 * h + j] =
-              fma(dots[2 * h + j].to(Type::kF32) * scales_[j][g * format.group / kGroup], scale, sums[2 * h + j]);
+          sums[2 * h + j] = fma(dots[2 * h + j].to(Type::kF32) * (scales_[j][g * format.group / kGroup] * unshift),
+                                scale, sums[2 * h + j]);
       }
     }
-    return sums;
+    return layout_.side > 0 ? sum_of_sides(sums) : sums;
   }
 
  private:
-  /// For each of a lane's rows. Each quarter decodes every fourth group's numbers for the others.
+  /// For each of a lane's rows.
   using Affines = std::array<std::vector<BlockReader::Affine>, 2>;
 
-  /// Minus the sum of the activations under each group of weights. A lane gets groups quarter, quarter + 4 and so on.
-  Values negated_totals(const Value& line, int group) const {
-    const int groups = unit_ / group;
-    Values totals(round_up(groups, 8) / 4, k_.real(Type::kF32, 0));
-    for (int g = 0; g < groups; g += 4) {
-      const Value at = line + (quarter(k_) % groups + g) * (group / 4) + UnitLayout::kTotals;
-      const Values parts = k_.load(Space::kGlobal, Type::kF32, at, group / 16);
-      totals[g / 4] = select(quarter(k_) < groups, -(group == 16 ? parts[0] : parts[0] + parts[1]), 0);
+  Value turn() const { return k_.lane() % lanes_; }
+  Value side_start() const { return layout_.side > 0 ? quarter(k_) / 2 * layout_.side : Value::u32(0); }
+  /// The column of the first group whose numbers this lane decodes.
+  Value own_group(int group) const { return side_start() + turn() % (layout_.columns / group) * group; }
+
+  /// Every `step`th column of the first side.
+  std::vector<int> offsets(int step) const {
+    std::vector<int> all;
+    for (int offset = 0; offset < layout_.columns; offset += step)
+      if ((offset & layout_.side) == 0) all.push_back(offset);
+    return all;
+  }
+
+  /// Minus the sum of the activations under each group of weights that this lane decodes, for the token of its quad.
+  Values negated_totals(const Address& unit, int group, const Value& counts) const {
+    const Value first = line_of(layout_, unit, k_.lane() / 4 % layout_.tokens()).value + own_group(group) / 4;
+    Values totals;
+    for (const int offset : offsets(lanes_ * group)) {
+      const Values parts = k_.load(unit.space, Type::kF32, first + (kTotalsAt + offset / 4), group / 16);
+      const Value total = group == 16 ? parts[0] : parts[0] + parts[1];
+      totals.push_back(select(counts & (turn() < layout_.columns / group), -total, 0));
     }
+    if (totals.size() % 2 != 0) totals.push_back(k_.real(Type::kF32, 0));
     return totals;
+  }
+
+  Values sum_of_sides(const Values& sums) const {
+    const Value is_first = quarter(k_) < 2;
+    Values both;
+    for (size_t j = 0; j < 2; j++) {
+      const Value other = k_.shuffle("from", select(is_first, sums[2 + j], sums[j]), k_.lane() ^ 2);
+      both.push_back(select(is_first, sums[j], sums[2 + j]) + other);
+    }
+    return both;
   }
 
   Values minimums_product(const Affines& affines, const Values& totals) const {
@@ -118,30 +158,68 @@ class BlockUnit {
     return sums;
   }
 
-  Values group_product(const Blocks& blocks, const std::array<Address, 2>& rows, int offset) const {
-    const int units = blocks.format.group / kUnit;
+  /// Levels whose top bit is flipped at the top of their bytes are centred, as signed bytes.
+  static bool centres_by_flipping(const BlockFormat& format) { return format.zero() != 0 && format.table.empty(); }
+
+  /// Levels that need no centring stay where they are in their bytes, if that is one place for the whole group.
+  static int shift_of(const BlockFormat& format, int offset) {
+    if (centres_by_flipping(format)) return 8 - width_of(format.codes);
+    const int shift = format.shift_in_byte(offset);
+    return shift == format.shift_in_byte(offset + format.group - 1) ? shift : 0;
+  }
+
+  /// Of the group at `offset`, which is the `number`th of its side.
+  Values group_product(const Blocks& blocks, const std::array<Address, 2>& rows, int offset, int number) const {
+    const BlockFormat& format = blocks.format;
+    const int shift = shift_of(format, offset);
+    const int each = kUnit / lanes_;
     Values a;
-    for (int unit = 0; unit < units; unit++)
-      for (const Address& row : rows)
-        extend(a, BlockReader(k_, blocks, row, quarter(k_) * 4, 4).centred_levels(offset + unit * kUnit, 4));
-    return multiply_add(k_, DType::kI8, a, part(words_, offset / kUnit, units), Values(4, Value::i32(0)));
+    for (int piece = offset; piece < offset + format.group; piece += kUnit) {
+      std::array<Values, 2> levels;
+      for (size_t h = 0; h < 2; h++) {
+        const BlockReader reader(k_, blocks, rows[h], side_start() + turn() * each, each);
+        levels[h] = centres_by_flipping(format) ? reader.levels(piece, each) : reader.centred_levels(piece, each);
+      }
+      for (int word = 0; word < each / 4; word++)
+        for (const Values& row : levels)
+          a.push_back(row[word] << shift ^ (centres_by_flipping(format) ? 0x80808080 : 0));
+    }
+    const DType type = shift == 0 || centres_by_flipping(format) ? DType::kI8 : DType::kU8;
+    const int words = static_cast<int>(a.size()) / 2;
+    const int at_once = std::min(words, 2);
+    Values dots(4, Value::i32(0));
+    for (int i = 0; i < words; i += at_once)
+      dots = multiply_add(k_, type, part(a, 2 * i, 2 * at_once), part(words_, number * words + i, at_once), dots);
+    return dots;
   }
 
   Frame& k_;
-  int unit_;
-  Values words_;                  ///< One for each 16 columns.
-  std::array<Values, 2> scales_;  ///< Of each group, for the two tokens whose sums this lane holds.
+  UnitLayout layout_;
+  int lanes_;                     ///< Of a quad, that share a side.
+  Values words_;                  ///< In the order in which the products take them.
+  std::array<Values, 2> scales_;  ///< Of each group of the side, for the two tokens whose sums this lane holds.
   std::map<int, Values> totals_;  ///< By the size of a group of weights.
 };
 
-/// The block writes unit `number` of the input to `to`. It has a warp for each 32 columns, and a quad for each token,
-/// whose row of the input is `row`.
+/// The offset of the word that holds four of a token's columns.
+Value word_of_columns(const UnitLayout& layout, const Value& token, const Value& column) {
+  if (layout.side == 0) return word_at(layout, token * 4 + column / 4 % 4, column / 16);
+  const Value in_side = column / (2 * layout.side) * layout.side + column % layout.side;
+  return word_at(layout, token * 4 + column / layout.side % 2 * 2 + column / 8 % 2, in_side / 16 * 2 + column / 4 % 2);
+}
+
+/// The block writes unit `number` of the input, to the place of its own number after `address`. It has a warp for each
+/// 32 columns, and a quad for each token, whose row of the input is `row`.
 void quantise_unit(Frame& k, const Products& p, const UnitLayout& layout, const Value& number, const Value& row,
-                   const Value& to) {
-  const int partial = k.shared(int64_t{layout.unit});
-  const Value line = to + layout.line(k.lane() / 4);
-  const Value column = first_column_of(p, layout.unit, number) + k.warp() * kGroup + k.lane() % 4 * 4;
-  const Value is_own = p.depth.number % layout.unit == 0 ? Value(true) : column >= number * layout.unit;
+                   const Expr& address) {
+  const int partial = k.shared(int64_t{layout.columns});
+  const Address to = k.pointer(address).plus(k.block() * layout.bytes(), kUnit);
+  const Value token = k.lane() / 4;
+  const Value line = line_of(layout, to, token).value;
+  const Value within = k.warp() * kGroup + quarter(k) * 4;
+  const Value column = first_column_of(p, layout.columns, number) + within;
+  const Value is_own = p.depth.number % layout.columns == 0 ? Value(true) : column >= number * layout.columns;
+  const Value has_token = layout.side > 0 ? token < layout.tokens() : Value(true);
   Var statistic = k.variable(Value::f32(0));
   const Values x = k.guarded(is_own, Value::f32(0), 8, [&] {
     Values both = p.read_input(k, {row, column}, 4, statistic);
@@ -149,78 +227,77 @@ void quantise_unit(Frame& k, const Products& p, const UnitLayout& layout, const 
     return both;
   });
   const Quantised q = quantise(k, x, 4);
-  const Value word = k.warp() * 2;
-  k.store(Space::kGlobal,
-          to + layout.words(k, 0) + (word / layout.vector() * layout.vector() * kWarpSize + word % layout.vector()) * 4,
-          q.words);
+  k.when(has_token, [&] {
+    for (int i = 0; i < 2; i++)
+      k.store(Space::kGlobal, to.value + word_of_columns(layout, token, within + i * 16), {q.words[i]});
+  });
   Values totals;
   for (const Value& levels : q.words)
     totals.push_back(across_lanes(k, total_of(k, {levels}), add, 4).to(Type::kF32) * q.scale);
   const Value own_statistic = across_lanes(k, statistic, add, 4);
-  k.when(k.lane() % 4 == 0, [&] {
-    k.store(Space::kGlobal, line + k.warp() * 4 + UnitLayout::kScales, {q.scale});
-    k.store(Space::kGlobal, line + k.warp() * 8 + UnitLayout::kTotals, totals);
+  const Value writes = has_token & (quarter(k) == 0);
+  k.when(writes, [&] {
+    k.store(Space::kGlobal, line + k.warp() * 4 + kScalesAt, {q.scale});
+    k.store(Space::kGlobal, line + k.warp() * 8 + kTotalsAt, totals);
     if (p.scales()) k.store(Space::kShared, k.thread() + partial, {own_statistic});
   });
-  if (p.scales()) {
-    k.run("barrier");
+  if (!p.scales()) return;
+  k.run("barrier");
+  k.when((k.warp() == 0) & writes, [&] {
     Value sum = Value::f32(0);
-    for (int first = 0; first < layout.unit; first += kGroup)
-      sum = sum + k.load(Space::kShared, Type::kF32, k.lane() / 4 * 4 + first + partial);
-    k.when((k.warp() == 0) & (k.lane() % 4 == 0),
-           [&] { k.store(Space::kGlobal, line + UnitLayout::kStatistic, {sum}); });
-  }
+    for (int first = 0; first < layout.columns; first += kGroup)
+      sum = sum + k.load(Space::kShared, Type::kF32, k.lane() + first + partial);
+    k.store(Space::kGlobal, line + kStatisticAt, {sum});
+  });
 }
 
 }  // namespace
 
-int64_t quantised_unit_bytes(int unit) { return UnitLayout{unit}.bytes(); }
+/// Wide sides keep the columns that share bytes of codes together. Narrow ones let all lanes decode their scales alike,
+/// where the halves of a block store those differently.
+int side_columns(const Products& p) {
+  const BlockFormat& format = block_format(p.matrices[0].type);
+  return std::ranges::any_of(format.scales, [](const Plane& plane) { return plane.first > 0; }) ? 64 : 128;
+}
 
 Value first_column_of(const Products& p, int unit, const Value& number) {
   return p.depth.number % unit == 0 ? number * unit : min(number * unit, p.depth.number - unit);
 }
 
-void quantise_units(const Case& c, const Products& p, int unit, const Expr& address) {
-  const UnitLayout layout{unit};
-  Frame k(c, "gemv_quantise", unit);
+void quantise_units(const Case& c, const Products& p, const UnitLayout& layout, const Expr& address) {
+  Frame k(c, "gemv_quantise", layout.columns);
   k.release_next();
   k.prefetch_constants(p.step);
   k.await_previous();
-  quantise_unit(k, p, layout, k.block(), min(k.lane() / 4, p.token_count(k) - 1),
-                k.pointer(address).value + k.block() * layout.bytes());
-  k.launch(p.depth.number / unit);
+  quantise_unit(k, p, layout, k.block(), min(k.lane() / 4, p.token_count(k) - 1), address);
+  k.launch(p.depth.number / layout.columns);
 }
 
-void quantise_tiles(const Case& c, const Products& p, const TokenOrder& order, int unit, const Expr& address) {
-  const UnitLayout layout{unit};
-  const int64_t units = ceil_div(p.depth.number, unit);
-  Frame k(c, "gemv_quantise", unit);
+void quantise_tiles(const Case& c, const Products& p, const TokenOrder& order, const UnitLayout& layout,
+                    const Expr& address) {
+  const int64_t units = ceil_div(p.depth.number, layout.columns);
+  Frame k(c, "gemv_quantise", layout.columns);
   k.release_next();
   k.prefetch_constants(p.step);
   k.await_previous();
   const TokenTile tile = order.tile(k, kGemvTokens, k.block() / units);
   k.when(tile.live, [&] {
-    quantise_unit(k, p, layout, k.block() % units, order.input_row(k, tile, tile.first + k.lane() / 4),
-                  k.pointer(address).value + k.block() * layout.bytes());
+    quantise_unit(k, p, layout, k.block() % units, order.input_row(k, tile, tile.first + k.lane() / 4), address);
   });
   k.launch(order.tiles(kGemvTokens) * units);
 }
 
-Value unit_statistic(Frame& k, int unit, const Expr& address, const Value& number, const Value& token) {
-  const UnitLayout layout{unit};
-  return k.load(Space::kGlobal, Type::kF32,
-                k.pointer(address).value + number * layout.bytes() + layout.line(token) + UnitLayout::kStatistic);
+Value unit_statistic(Frame& k, const UnitLayout& layout, const Address& unit, const Value& token) {
+  return k.load(unit.space, Type::kF32, line_of(layout, unit, token).value + kStatisticAt);
 }
 
-UnitProduct block_unit(Frame& k, const Products& p, const StagedGrids& grids, int unit, const Expr& address,
-                       const Value& number) {
-  const UnitLayout layout{unit};
-  const Value own = k.pointer(address).value + number * layout.bytes();
-  const BlockUnit x(k, p, layout, own);
+UnitProduct block_unit(Frame& k, const Products& p, const StagedGrids& grids, const UnitLayout& layout,
+                       const Address& unit) {
+  const BlockUnit x(k, p, layout, unit);
   UnitProduct product{.multiply = [x, &grids](DType type, const std::array<Address, 2>& rows) {
     return x.multiply(grids.blocks(type), rows);
   }};
-  if (p.scales()) product.statistic = unit_statistic(k, unit, address, number, k.lane() / 4);
+  if (p.scales()) product.statistic = unit_statistic(k, layout, unit, k.lane() / 4 % layout.tokens());
   return product;
 }
 

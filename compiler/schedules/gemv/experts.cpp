@@ -16,6 +16,7 @@ namespace kgen {
 namespace {
 
 constexpr int kUnitColumns = 256;
+constexpr UnitLayout kLayout{.columns = kUnitColumns};
 constexpr int kFragmentBytes = kWarpRows * kGemvTokens * 4;
 constexpr int kFinishers = 3;
 constexpr int kSumStages = 2;
@@ -126,12 +127,16 @@ class ExpertsGemv {
     });
   }
 
+  Address input_unit(const Run& run, const Value& unit) {
+    return k_.pointer(input_).plus((run.number * t_.units + unit) * kLayout.bytes(), kUnit);
+  }
+
   /// Rows past the end of the run hold stale bytes, and their sums are not used.
   void multiply(const Run& run, const Value& warp) {
     const int64_t depth = p_.depth.number;
     const Value unit = warp % t_.units;
     const Value slot = warp / t_.units;
-    const UnitProduct x = block_unit(k_, p_, grids_, kUnitColumns, input_, run.number * t_.units + unit);
+    const UnitProduct x = block_unit(k_, p_, grids_, kLayout, input_unit(run, unit));
     k_.loop(run.first_row, run.end_row, t_.stage_rows(), [&](const Value& first) {
       std::vector<Values> sums;
       for (const Matrix& matrix : p_.matrices) {
@@ -173,8 +178,7 @@ class ExpertsGemv {
     if (p_.scales()) {
       Value statistic = Value::f32(0);
       for (int unit = 0; unit < t_.units; unit++)
-        statistic =
-            statistic + unit_statistic(k_, kUnitColumns, input_, run.number * t_.units + unit, k_.lane() % kGemvTokens);
+        statistic = statistic + unit_statistic(k_, kLayout, input_unit(run, Value::u32(unit)), k_.lane() % kGemvTokens);
       own_factor = p_.row_factor(k_, p_.input_row(k_, own_token), statistic);
     }
     // With many slots a thread takes several rows, so that the epilogue's loads mostly cost their latency only once.
@@ -223,8 +227,8 @@ void build(const Case& c, const Products& p, const Tiles& t) {
   // Calls with more tokens take another schedule, and their workspace must not grow for this one.
   const Expr tiles = min(order.tiles(kGemvTokens), Expr(p.stack_size) * (kMostLoad + kGemvTokens) / kGemvTokens + 1);
   Workspace& workspace = c.lowering().workspace;
-  const Workspace::Slot input = workspace.take(tiles * (t.units * quantised_unit_bytes(kUnitColumns)));
-  quantise_tiles(c, p, order, kUnitColumns, input.address);
+  const Workspace::Slot input = workspace.take(tiles * (t.units * int64_t{kLayout.bytes()}));
+  quantise_tiles(c, p, order, kLayout, input.address);
   for (const Group& group : p.step) ExpertsGemv(c, Products(c, {group}), order, t, input.address).build();
   workspace.release(input);
 }

@@ -133,7 +133,7 @@ class StreamGemv {
         grids_(k_, p.weight_types()),
         consumers_(k_, t.warps()) {
     if (t.blocks) {
-      levels_ = k_.shared(int64_t{t.picks} * depth_);
+      levels_ = k_.shared(round_up(int64_t{t.picks} * depth_, kPanel));
       scales_ = k_.shared(int64_t{t.picks} * depth_ / kGroup * 4);
     }
     if (ring) ring_.emplace(k_, *ring);
@@ -142,14 +142,15 @@ class StreamGemv {
 
   static int64_t own_shared_bytes(const Products& p, const Tiles& t) {
     return kPartialBytes + kWarpSize * 4 + p.statistics_bytes() + StagedGrids::bytes(p.weight_types()) +
-           (t.blocks ? t.picks * (p.depth.number + p.depth.number / kGroup * 4) + 16 : 0);
+           (t.blocks ? t.picks * (p.depth.number + p.depth.number / kGroup * 4) + kPanel : 0);
   }
 
   void build() {
     k_.release_next();
     k_.prefetch_constants(p_.step);
     k_.when(ring_ ? k_.warp() < t_.warps() : Value(true), [&] { consume(); }, [&] { produce(); });
-    k_.launch(p_.grouped ? blocks_ * (Expr(p_.tokens) / t_.picks) : blocks_);
+    k_.launch(p_.grouped ? blocks_ * (Expr(p_.tokens) / t_.picks) : blocks_,
+              ring_ ? bytes_to_run_alone(k_.facts(), p_) : 0);
   }
 
  private:
@@ -170,7 +171,15 @@ class StreamGemv {
     return ((row + (pick + m * t_.picks) * t_.most_rows) * t_.team_warps + warp) * 4 + partials_;
   }
 
+  /// Neighbouring lanes read units that are a slice apart. Exchanging the units within each 128 bytes, in one of four
+  /// ways, puts those of eight lanes in different banks.
+  Value level_at(const Value& column) const {
+    const Value exchange = Value::u32(0x65300) >> (column / kPanel % 4 * 4) & 0x70;
+    return (column ^ exchange) + levels_;
+  }
+
   void produce() {
+    if (ring_) ring_->open();
     const bool early = k_.is_constant(p_.experts);
     if (!early) k_.await_previous();
     const Value pick = t_.picks == 1 ? Value::u32(0) : k_.lane() % t_.picks;
@@ -183,6 +192,10 @@ class StreamGemv {
                       row_address(m, row + own),
                       (t_.by_rows ? (own < rows).to(Type::kU32) : rows) * row_bytes(p_.matrices[m], depth_));
       });
+    }
+    if (ring_) {
+      prefetch_next(k_, p_, *ring_);
+      prefetch_next_expert(k_, p_, *ring_, share_, pick_);
     }
     if (early) k_.await_previous();
   }
@@ -199,6 +212,8 @@ class StreamGemv {
   }
 
   void consume() {
+    Value stages = Value::u32(0);
+    for (size_t m = 0; m < p_.matrices.size(); m++) stages = stages + ceil_div(epilogue_.rows(m).count, stage_rows(m));
     epilogue_.await_previous();
     pick_ = p_.pick(k_, share_.token + own_pick());
     Var statistic = k_.variable(Value::f32(0));
@@ -210,10 +225,17 @@ class StreamGemv {
       const Value sum = across_lanes(k_, select(counts, statistic, 0), add);
       k_.when(k_.lane() == 0, [&] { k_.store(Space::kShared, k_.warp() * 4 + statistics_, {sum}); });
     }
-    if (t_.blocks) consumers_.sync();
-    for (size_t m = 0; m < p_.matrices.size(); m++)
-      multiply(m, t_.blocks ? block_product(p_.matrices[m].type) : dense_product(p_.matrices[m].type, x));
+    if (ring_) ring_->join();
+    if (!ring_ && t_.blocks) consumers_.sync();
+    k_.mark_stream();
+    RowProduct product;
+    for (size_t m = 0; m < p_.matrices.size(); m++) {
+      const DType type = p_.matrices[m].type;
+      if (m == 0 || type != p_.matrices[m - 1].type) product = t_.blocks ? block_product(type) : dense_product(type, x);
+      multiply(m, product, stages);
+    }
     consumers_.sync();
+    k_.mark_epilogue();
     const Value factor = p_.scales() ? p_.row_factor(k_, input_row_, sum_of(statistics_, t_.warps())) : Value();
     epilogue_.finish([&](size_t m, int pick, const Value& row) {
       const Value sum = sum_of(partial(m, Value::u32(pick), row, 0), t_.team_warps);
@@ -254,7 +276,7 @@ class StreamGemv {
       for (int first = start; first < std::min(start + batch, items); first += threads) {
         const Quantised q = quantise(k_, loaded[(first - start) / threads], lanes);
         k_.when(is_live(first), [&] {
-          for (int v = 0; v < vectors; v++) k_.store(Space::kShared, column_of(first, v) + levels_, {q.words[v]});
+          for (int v = 0; v < vectors; v++) k_.store(Space::kShared, level_at(column_of(first, v)), {q.words[v]});
           k_.when(k_.thread() % lanes == 0,
                   [&] { k_.store(Space::kShared, group_of(first) * 4 + scales_, {q.scale}); });
         });
@@ -289,38 +311,48 @@ class StreamGemv {
   RowProduct block_product(DType type) {
     const SliceProduct product(k_, grids_.blocks(type), slice(), t_.slice, 1, [&](int, const Value& own, int count) {
       const Value column = own_pick() * depth_ + own;
-      return Quantised{.words = load_words(k_, {Space::kShared, column + levels_, kUnit}, count),
-                       .scale = k_.load(Space::kShared, Type::kF32, column / kGroup * 4 + scales_)};
+      Values words;
+      for (int first = 0; first < count; first += kUnit)
+        extend(words, load_words(k_, {Space::kShared, level_at(column + first), kUnit}, kUnit));
+      return Quantised{.words = words, .scale = k_.load(Space::kShared, Type::kF32, column / kGroup * 4 + scales_)};
     });
     return [product](const Address& row) { return product.multiply(row)[0]; };
   }
 
-  void multiply(size_t m, const RowProduct& product) {
+  /// `stages` counts those of all matrices.
+  void multiply(size_t m, const RowProduct& product, const Value& stages) {
+    const Value& count = epilogue_.rows(m).count;
+    const Value first_of_warp = uniform_warp(k_) * kWarpSize / (t_.team_threads() * t_.picks) * t_.rows_each[m];
+    k_.loop(0, count, stage_rows(m), [&](const Value& first) {
+      // A warp with no row would only take turns from the others.
+      const auto use = [&](const std::optional<Value>& stage) {
+        k_.when(first + first_of_warp < count, [&] { multiply_stage(m, product, first, stage); });
+      };
+      ring_ ? ring_->drain(use, stages) : use(std::nullopt);
+    });
+  }
+
+  void multiply_stage(size_t m, const RowProduct& product, const Value& first, const std::optional<Value>& stage) {
     const int each = t_.rows_each[m];
     const int pitch = t_.pitch(p_.matrices[m], depth_);
     const Value own = own_row(m);
-    k_.loop(0, epilogue_.rows(m).count, stage_rows(m), [&](const Value& first) {
-      Values sums(each);
-      const auto use = [&](const std::optional<Value>& stage) {
-        for (int r = 0; r < each; r++) {
-          const Value row = min(own + r, epilogue_.rows(m).count - first - 1);
-          const Address at =
-              !stage ? row_address(m, first + row)
-              : t_.by_rows
-                  ? covered(*stage + row * pitch, row_address(m, first + row))
-                  : covered(*stage + own_pick() * t_.run_bytes(p_, m), row_address(m, first)).plus(row * pitch, pitch);
-          sums[r] = select(is_active(), product(at), 0);
-        }
-      };
-      ring_ ? ring_->drain(use) : use(std::nullopt);
-      Value sum = sum_each_across_warp(k_, sums, t_.team_lanes);
-      // The thread that finishes a row knows only of its own pick whether the id is bad.
-      if (t_.picks > 1) sum = select(pick_.valid, sum, 0);
-      const int lanes_of_a_sum = t_.team_lanes / each;
-      const Value row = first + own + k_.lane() % t_.team_lanes / lanes_of_a_sum;
-      k_.when((k_.lane() % lanes_of_a_sum == 0) & (row < epilogue_.rows(m).count),
-              [&] { k_.store(Space::kShared, partial(m, own_pick(), row, k_.warp() % t_.team_warps), {sum}); });
-    });
+    Values sums(each);
+    for (int r = 0; r < each; r++) {
+      const Value row = min(own + r, epilogue_.rows(m).count - first - 1);
+      const Address at =
+          !stage ? row_address(m, first + row)
+          : t_.by_rows
+              ? covered(*stage + row * pitch, row_address(m, first + row))
+              : covered(*stage + own_pick() * t_.run_bytes(p_, m), row_address(m, first)).plus(row * pitch, pitch);
+      sums[r] = select(is_active(), product(at), 0);
+    }
+    Value sum = sum_each_across_warp(k_, sums, t_.team_lanes);
+    // The thread that finishes a row knows only of its own pick whether the id is bad.
+    if (t_.picks > 1) sum = select(pick_.valid, sum, 0);
+    const int lanes_of_a_sum = t_.team_lanes / each;
+    const Value row = first + own + k_.lane() % t_.team_lanes / lanes_of_a_sum;
+    k_.when((k_.lane() % lanes_of_a_sum == 0) & (row < epilogue_.rows(m).count),
+            [&] { k_.store(Space::kShared, partial(m, own_pick(), row, k_.warp() % t_.team_warps), {sum}); });
   }
 
   Value sum_of(const Value& address, int count) {

@@ -1,6 +1,5 @@
 // What the tuned GEMVs share. One block on each SM owns a run of rows of every matrix, and streams it through a ring
-// that starts to fill before the previous launch has finished. Two such blocks fit an SM, so the next launch does the
-// same.
+// that starts to fill as soon as the previous launch leaves it room, before that launch's results are there.
 #pragma once
 
 #include "compiler/schedules/product.h"
@@ -25,6 +24,10 @@ int ring_budget(const Case& c, const Products& p);
 std::optional<Ring::Plan> plan_ring(const Case& c, const Products& p, int other_bytes, int stage_bytes, int copiers,
                                     int consumer_warps);
 
+/// The card puts a block wherever there is room, so two that are small enough may share an SM while another SM has
+/// none, and the launch then takes twice as long. A launch prevents that by reserving so much shared memory.
+Expr bytes_to_run_alone(const Case& c, const Products& p);
+
 /// Bytes of `columns` elements of a row.
 int row_bytes(const Matrix& matrix, int64_t columns);
 
@@ -32,8 +35,9 @@ int row_bytes(const Matrix& matrix, int64_t columns);
 struct BlockShare {
   BlockShare(Frame& k, const Products& p, const Expr& blocks_of_a_token);
 
-  Value token;          ///< The first.
-  Value number, count;  ///< Among the blocks of that token.
+  Value token;   ///< The first.
+  Value number;  ///< Among the blocks of that token.
+  Expr count;
 };
 
 /// The rows of a matrix that this block owns.
@@ -46,6 +50,12 @@ RowRun own_rows(Frame& k, const BlockShare& share, const Matrix& matrix, int gra
 /// So many blocks that they fill the SMs evenly and none has more than `most_rows` rows of a matrix. In a grouped
 /// product they are those of one token.
 Expr streaming_blocks(const Case& c, const Products& p, int most_rows, int blocks_per_sm);
+
+/// The producer warp calls this after its last stage. Memory would be idle from then until the next launch has started
+/// its own copies, so it asks L2 for a part of that launch's weights.
+void prefetch_next(Frame& k, const Products& p, Ring& ring);
+/// The same where the next weights are a stack of experts too. The blocks of a token ask for that token's expert.
+void prefetch_next_expert(Frame& k, const Products& p, Ring& ring, const BlockShare& share, const Pick& pick);
 
 /// Fills the ring with the 16-byte units that cover `bytes` bytes at `source`.
 void fill_covering(Ring& ring, const Value& offset, const Address& source, const Value& bytes);

@@ -106,6 +106,52 @@ TEST_F(Launching, PreparedWeightsAreCheckedAndReadOnly) {
   EXPECT_THAT(failure_of([&] { project.prepare(0, host); }), HasSubstr("const"));
 }
 
+TEST_F(Launching, HintsChangeNoResult) {
+  const std::string bytes =
+      compile("kernel k(x: f32[1, 64], const w: f32[8, 64]) -> (y: f32[1, 8]) { y = linear(x, w) }",
+              "--target 60,90 --no-cubin --phases");
+  const Kernel product(Bundle(bytes.data(), bytes.size()), device, "k");
+  const Buffer ones = upload(device, std::vector<float>(size_t{8} * 64, 1));
+  const Buffer next(device, 100'000);
+  const Buffer stamps(device, KGEN_STAMP_BYTES);
+  const auto result_with = [&](const kgen_launch_hints& hints) {
+    const Buffer out(device, 32);
+    product.launch(nullptr,
+                   {tensor(x, KGEN_F32, {1, 64}), tensor(ones, KGEN_F32, {8, 64}), tensor(out, KGEN_F32, {1, 8})}, {},
+                   hints);
+    return download<float>(out);
+  };
+  const std::vector<float> sums(8, 63 * 32);
+  EXPECT_EQ(result_with({}), sums);
+  for (const size_t skipped : {0, 3, 99'984})
+    EXPECT_EQ(result_with({.next = next.pointer<char>() + skipped, .next_bytes = next.size() - skipped}), sums);
+
+  stamps.fill(0);
+  EXPECT_EQ(result_with({.stamps = [](void* user, const char*) { return user; }, .user = stamps.pointer<char>()}),
+            sums);
+  EXPECT_THAT(download<uint64_t>(stamps), testing::Contains(testing::Ne(0)));
+}
+
+// The simulator checks that what is prefetched lies within the buffer, whose experts do not end on 16 bytes.
+TEST_F(Launching, AHintMayNameTheNextStackOfExperts) {
+  const std::string bytes = compile(
+      "kernel k(x: f32[1, 64], const w: f32[3, 4, 64], ids: i32[1, 2]) -> (y: f32[1, 2, 4]) {"
+      "  y = linear(x, w, experts = ids) }",
+      "--target 60,90 --no-cubin");
+  const Kernel product(Bundle(bytes.data(), bytes.size()), device, "k");
+  const Buffer ones = upload(device, std::vector<float>(size_t{3} * 4 * 64, 1));
+  const Buffer ids = upload(device, std::vector<int32_t>{2, 7});
+  const Buffer next(device, 3 * 8200 + 1);
+  const Buffer out(device, 32);
+  for (const uint32_t experts : {0U, 2U, 3U, UINT32_MAX}) {
+    product.launch(nullptr,
+                   {tensor(x, KGEN_F32, {1, 64}), tensor(ones, KGEN_F32, {3, 4, 64}), tensor(ids, KGEN_I32, {1, 2}),
+                    tensor(out, KGEN_F32, {1, 2, 4})},
+                   {}, {.next = next.pointer(), .next_bytes = next.size(), .next_experts = experts});
+    EXPECT_THAT(download<float>(out), testing::ElementsAre(2016, 2016, 2016, 2016, 0, 0, 0, 0));
+  }
+}
+
 TEST_F(Launching, AThreadKernelWithMoreThan48KiBOfSharedMemory) {
   const std::string bytes = compile(R"(thread kernel far(n: u32) -> (y: u32[1]) {
     launch main(n, y) grid(1)
