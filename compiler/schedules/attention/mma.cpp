@@ -210,10 +210,12 @@ void MmaAttention::attend(const QueryTile& tile, const Steps& steps,
   k_.loop(start, tile.end, stride, [&](const Value& first) {
     const Value current = t_.stages == 1 ? Value::u32(0) : stage.get();
     refill(tile, {.first = first + lead, .page = page}, current);
+    k_.mark_stream(first == start);
     page = keys_from(tile, first + lead + stride).page;
     step(softmax, first, current, sums);
     stage = select(current == t_.stages - 1, 0, current + 1);
   });
+  k_.mark_epilogue();
   finish(softmax, sums);
 }
 

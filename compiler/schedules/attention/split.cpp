@@ -25,6 +25,11 @@ int tile_rows(const AttentionShape& a) {
   return rows > 0 ? static_cast<int>(ceil_div(*rows, ceil_div(*rows, kRows))) : kRows;
 }
 
+/// The most tiles that have any rows. Packed queries have some empty ones beside those, which end at once.
+Expr busy_items(const AttentionShape& a) {
+  return a.has(kStarts) ? (Expr(a.queries) * a.share() / tile_rows(a) + a.batch) * a.groups : a.items(tile_rows(a));
+}
+
 /// Some columns of a row's weighted sum over some of its keys.
 struct Share {
   Value exponent, total;
@@ -93,7 +98,10 @@ class SplitAttention {
     if (!early) k_.await_previous();
     const Value parts = k_.narrow(split_.parts);
     const Value part = k_.block() % parts;
-    const QueryTile tile(k_, a_, tile_rows(a_), k_.block() / parts);
+    // Packed tiles count from the end, where the padding is. Its empty ones should not hold the SMs first.
+    const Value item =
+        a_.has(kStarts) ? k_.narrow(a_.items(tile_rows(a_))) - 1 - k_.block() / parts : k_.block() / parts;
+    const QueryTile tile(k_, a_, tile_rows(a_), item);
     const MmaAttention::Steps steps = attention_.find_steps(tile, part, parts);
     if (early && k_.facts().has(Feature::kDependentLaunch)) attention_.prefetch(tile, steps);
     if (early) k_.await_previous();
@@ -104,7 +112,7 @@ class SplitAttention {
       });
       if (direct) return;
       k_.loop(k_.thread(), tile.live_rows * quads_, k_.threads(),
-              [&](const Value& item) { pass_on(tile, part, item); });
+              [&](const Value& columns) { pass_on(tile, part, columns); });
       if (split_.in_cluster) merge_cluster(tile, part);
     });
     k_.launch(a_.items(tile_rows(a_)) * split_.parts);
@@ -253,13 +261,15 @@ void merge_parts(const Case& c, const AttentionShape& a, const Expr& parts, cons
   k.launch(ceil_div(items, kWarps * teams));
 }
 
-/// Half an SM's shared memory lets the launches before and after this one overlap with it.
+/// Half an SM's shared memory lets the launches before and after this one overlap with it. It is one KiB short,
+/// since a GEMV beside it may reserve one more than half.
 int half_memory(const Case& c) {
-  return std::min(c.shared_limit(), std::max(c.half_memory_kib() << 10, kPortableSharedBytes));
+  return std::min(c.shared_limit(), std::max((c.half_memory_kib() - 1) << 10, kPortableSharedBytes));
 }
 
 struct Wish {
   int warps = 4;  ///< If they divide the keys.
+  int run = 16;   ///< The keys of each of those in a step.
   int stages = 2;
   int bytes;  ///< The most that the tiles may take.
 };
@@ -270,7 +280,7 @@ AttentionTiles choose_tiles(const Case& c, const AttentionShape& a, const Wish& 
   if (!AttentionTiles::divides_head(c, a, true)) {
     t.division = AttentionTiles::kKeys;
     t.warps = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.warps", wish.warps)));
-    t.run = 16;
+    t.run = static_cast<int>(std::bit_floor<unsigned>(c.choose("attention.run", wish.run)));
   }
   t.shrink_to(c, a, wish.bytes);
   return t;
@@ -288,12 +298,12 @@ AttentionTiles tiles_for_many_keys(const Case& c, const AttentionShape& a) {
                        .bytes = takes_whole_sms(c, a) ? c.shared_limit() : half_memory(c)});
 }
 
-/// A block of eight warps takes a whole tile, where splitting it would gain less than the merge costs: with two steps
+/// One block takes a whole tile, where splitting it would gain less than the merge costs: with two steps
 /// of keys at most, or with a tile for nearly every SM. Returns the calls that it takes.
 Expr build_in_one_block(const Case& c, const AttentionShape& a) {
   constexpr int kFewKeys = 256;
   const bool merge_is_pinned = c.choose("attention.cluster", -1) >= 0;
-  if (a.has(kStarts) || AttentionTiles::divides_head(c, a, true) || merge_is_pinned) return 0;
+  if (AttentionTiles::divides_head(c, a, true) || merge_is_pinned) return 0;
   const Expr items = a.items(tile_rows(a));
   const Expr sms = Expr::named(kSmCountName);
   const Expr few_keys = a.window_keys <= kFewKeys ? 1 : at_most(a.capacity, kFewKeys);
@@ -303,10 +313,17 @@ Expr build_in_one_block(const Case& c, const AttentionShape& a) {
     if (const Case calls = c.where(condition); calls.possible())
       SplitAttention(calls, a, choose_tiles(c, a, wish), {}).build();
   };
-  build_for(brief, {.warps = 8, .stages = a.largest_size() <= 64 ? 2 : 1, .bytes = half_memory(c)});
+  // Four warps leave the registers for a GEMV's block to run beside them. With large heads they take longer than eight,
+  // which only the long GEMVs of a wide layer make up for, and only if there are few rows to merge.
+  constexpr int kWideLayer = 4096;
+  const bool pays_with_large_heads = c.bound(a.heads * Dim(a.size)) >= kWideLayer && tile_rows(a) <= 4;
+  const int warps = !a.has(kStarts) && (a.largest_size() <= 64 || pays_with_large_heads) ? 4 : 8;
+  build_for(
+      brief,
+      {.warps = warps, .run = kFewKeys / 2 / warps, .stages = a.largest_size() <= 64 ? 2 : 1, .bytes = half_memory(c)});
   // A few tiles fill no card, and need no code for that.
   constexpr int kFewTiles = 32;
-  if (c.bound(a.batch * a.groups) <= kFewTiles) return brief;
+  if (a.has(kStarts) || c.bound(a.batch * a.groups) <= kFewTiles) return brief;
   build_for(both(fills_card, negation(few_keys)), {.warps = 8, .bytes = c.shared_limit()});
   return either(brief, fills_card);
 }
@@ -318,7 +335,7 @@ Expr build_in_clusters(const Case& c, const AttentionShape& a) {
   if (t.bytes(a) + inbox_bytes(a) > c.shared_limit()) return 0;
   const Expr blocks = Expr::named(kSmCountName) * c.choose("attention.blocks", 2);
   const Expr takes = both(at_most(a.reach(), c.choose("attention.cluster", 2 * kMaxCluster * t.keys())),
-                          at_most(a.items(tile_rows(a)) * kMaxCluster, blocks));
+                          at_most(busy_items(a) * kMaxCluster, blocks));
   if (const Case calls = c.where(takes); calls.possible())
     SplitAttention(calls, a, t, {.parts = kMaxCluster, .in_cluster = true}).build();
   return takes;

@@ -111,6 +111,7 @@ class WgmmaAttention {
     start_sums();
     const RegisterTile& done = sums.wait();
     feed_.release(kV);
+    k_.mark_epilogue();
     softmax.finish(done);
   }
 
