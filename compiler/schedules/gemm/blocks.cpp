@@ -157,6 +157,7 @@ class BlockGemm {
 
   void write(const Value& warp, const BlockWork& work, const Value& first_token,
              const std::vector<const RegisterTile*>& sums) {
+    k_.mark_epilogue();
     const size_t each = work.rows / t_.slab_rows();
     std::vector<Piece> pieces;
     // Token by token, so that what the epilogue knows of a token is not kept in registers for a later slab.

@@ -13,6 +13,8 @@ std::pair<Case, Case> within_gemm_limits(const Case& c, const Products& p);
 
 /// Block weights, by wgmma.
 Offer gemm_blocks(const Case& c, const Step& step);
+/// Block weights with so many tokens that it pays to decode them once, and then to run `gemm_wgmma`.
+Offer gemm_unpacked(const Case& c, const Step& step);
 /// Dense weights, by wgmma.
 Offer gemm_wgmma(const Case& c, const Step& step);
 /// Block weights, on the 8-bit tensor cores.

@@ -88,6 +88,7 @@ class Int8Gemm {
       const Int8Feed feed(k_, part.p, part.layout, input_, tokens_, tokens, column, memory_);
       const auto [first, end] = results_.steps_of(k_, split, ceil_div(Expr(p_.depth), part.layout.step));
       const std::vector<RegisterTile> sums = sum(feed, part.layout, first, end);
+      k_.mark_epilogue();
       results_.put(k_, group, tokens, split, pieces_of(part, {tokens.first, column}, sums));
     });
   }

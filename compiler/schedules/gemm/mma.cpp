@@ -68,7 +68,9 @@ class MmaGemm {
     corner_ = {tokens_.first, place.column * columns_};
     k_.when(tokens_.live, [&] {
       const auto [first, end] = results_.steps_of(k_, k_.block() % splits, steps);
-      results_.put(k_, 0, tokens_, k_.block() % splits, pieces_of(sum(first, end)));
+      const auto pieces = pieces_of(sum(first, end));
+      k_.mark_epilogue();
+      results_.put(k_, 0, tokens_, k_.block() % splits, pieces);
     });
     k_.launch(order.count() * results_.splits());
     results_.reduce();

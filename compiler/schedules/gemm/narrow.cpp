@@ -70,6 +70,7 @@ class NarrowGemm {
     for_own_tile([&](size_t m, const Value& first_output) {
       multiply(p_.matrices[m], first_token, first_output);
       k_.run("barrier");
+      k_.mark_epilogue();
       finish(m, first_token, first_output);
     });
     k_.launch(ceil_div(Expr(p_.tokens), t_.tokens()) * t_.count(p_));

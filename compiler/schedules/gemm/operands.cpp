@@ -99,9 +99,11 @@ std::optional<DType> tensor_core_type(const Case& c, const Products& p) {
   return wide && fast ? std::optional(kF32) : std::nullopt;
 }
 
-Operands::Operands(const Case& c, const Products& p, Rows rows)
-    : case_(c), p_(p), type_(tensor_core_type(c, p).value()), order_(c, p) {
+Operands::Operands(const Case& c, const Products& p, Rows rows, Expr unpacks)
+    : case_(c), p_(p), unpacks_(std::move(unpacks)), type_(tensor_core_type(c, p).value()), order_(c, p) {
   const DType given = c.kernel()[p.input].type;
+  // Such long products run at the card's power limit, and bf16 takes less power than f16 does.
+  if (this->unpacks() && given != DType::kF16) type_ = DType::kBf16;
   const bool may_overflow = type_ == DType::kF16 && given != DType::kF16 && given != DType::kF8e4m3;
   if (p.scales() || may_overflow) {
     input_ = scaled_input();
@@ -146,7 +148,9 @@ PlainMatrix Operands::plain(NodeId id, bool transposes) {
   if (storage && case_.vector(row_bytes, kUnit) == kUnit) return {storage->address, row_bytes, storage->is_const()};
 
   const Expr packs = storage ? negation(equal(Expr(row_bytes) % kUnit, 0)) : 1;
-  PlainMatrix packed{take(packs * source.rows * padded(row_bytes)), padded(row_bytes)};
+  // The workspace is that of all calls, and those with fewer tokens need no room for decoded weights.
+  const Expr needed = unpacks() && is_block(node.type) ? unpacks_ : packs;
+  PlainMatrix packed{take(needed * source.rows * padded(row_bytes)), padded(row_bytes)};
   pack(case_.where(packs), source, type_, packed);
   if (!packs.number()) packed.address = storage->address + packs * (packed.address - storage->address);
   return packed;

@@ -33,8 +33,9 @@ class Operands {
   /// What a GEMM can do about sorted tokens.
   enum class Rows : uint8_t { kMustFollow, kMayGather };
 
-  /// The products must have a `tensor_core_type`.
-  Operands(const Case& c, const Products& p, Rows rows);
+  /// The products must have a `tensor_core_type`. In the calls where `unpacks` holds, which must be all or none of
+  /// those of `c`, block weights are decoded into the workspace, and the GEMM takes them as dense ones.
+  Operands(const Case& c, const Products& p, Rows rows, Expr unpacks = 0);
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
   ~Operands();
@@ -52,7 +53,8 @@ class Operands {
   const std::optional<Expr>& factors() const { return factors_; }
 
   /// Whether the GEMM decodes these weights itself. If not, it takes `weights`.
-  bool decodes(const Matrix& matrix) const { return p_.linear && is_block(matrix.type); }
+  bool decodes(const Matrix& matrix) const { return p_.linear && is_block(matrix.type) && !unpacks(); }
+  bool unpacks() const { return unpacks_.number() != 0; }
   /// They start at the first row of the stack, which need not be the product's.
   const PlainMatrix& weights(const Matrix& matrix) const { return weights_.at(matrix.weight); }
 
@@ -64,6 +66,7 @@ class Operands {
 
   Case case_;
   const Products& p_;
+  Expr unpacks_;
   DType type_;
   TokenOrder order_;
   bool gathers_ = false;

@@ -88,6 +88,7 @@ class WgmmaGemm {
   }
 
   void write(const Value& warp, const GemmWork& work, const std::function<const RegisterTile*(int)>& sums_of) {
+    k_.mark_epilogue();
     std::vector<WgmmaOutput::Slab> slabs;
     for (int s = 0; s < slabs_; s++)
       slabs.push_back({.start = feed_.slab_start(warp / kGroupWarps, s), .sums = sums_of(s)});

@@ -10,6 +10,9 @@ namespace {
 
 constexpr int kWidest = 256;
 
+/// At 2,048 tokens on an H100, decoding the weights first takes as long as it saves.
+int fewest_unpacked_tokens(const Case& c) { return c.choose("gemm.unpack_from", 3072); }
+
 struct WgmmaVariant {
   Case calls;
   WgmmaTiles tiles;
@@ -117,11 +120,12 @@ struct TokenRange {
 };
 
 /// Ranges end where tiles do. The last stands for all larger counts too.
-std::vector<TokenRange> token_ranges(const Case& c, const Products& p, const std::vector<WgmmaTiles>& shapes) {
+std::vector<TokenRange> token_ranges(const Case& c, const Products& p, const std::vector<WgmmaTiles>& shapes,
+                                     int64_t fewest) {
   constexpr int64_t kLastRange = 8192;
   const int64_t highest = p.tokens.is_fixed() ? p.tokens.number : std::min(c.bound(p.tokens), kLastRange);
   std::vector<TokenRange> ranges;
-  for (int64_t most = 0; most < highest;) {
+  for (int64_t most = std::min(fewest, highest) - 1; most < highest;) {
     most += most < 256 ? 16 : most < 1024 ? 32 : 128;
     most = p.tokens.is_fixed() ? highest : std::min(most, highest);
     const GemmSize size{.tokens = most, .outputs = p.matrices[0].outputs.number, .depth = p.depth.number};
@@ -163,7 +167,7 @@ std::vector<size_t> choose_few(const std::vector<TokenRange>& ranges) {
 /// With N and K fixed, the model's choice is worked out here for every count of tokens, and the plan only looks it up.
 std::vector<WgmmaVariant> by_cost(const Case& c, const Products& p, const Operands& operands) {
   const std::vector<WgmmaTiles> shapes = candidates(c, p, operands.weights(p.matrices[0]).transposed);
-  const std::vector<TokenRange> ranges = token_ranges(c, p, shapes);
+  const std::vector<TokenRange> ranges = token_ranges(c, p, shapes, operands.unpacks() ? fewest_unpacked_tokens(c) : 1);
   const std::vector<size_t> chosen = choose_few(ranges);
   std::vector<WgmmaVariant> variants;
   for (const size_t shape : chosen) {
@@ -214,6 +218,32 @@ bool prefers_sorted_copy(const Case& c, const Products& p) {
 }
 
 }  // namespace
+
+Offer gemm_unpacked(const Case& c, const Step& step) {
+  // Small matrices gain too little for the time that more variants take to compile. The largest would be a large
+  // workspace.
+  constexpr int64_t kFewestWeights = 1 << 22;
+  constexpr int64_t kMostWeights = 1 << 29;
+  const Products p(c, step);
+  if (c.choose("wgmma", 1) == 0) return Offer::decline("wgmma=0 is pinned");
+  if (!p.linear || p.grouped || !is_block(p.matrices[0].type))
+    return Offer::decline("it takes linear over one matrix of block weights");
+  if (std::optional<Offer> declined = decline_tensor_cores(c, p)) return Offer::decline(declined->why_not);
+  Dim weights = 0;
+  for (const Matrix& matrix : p.matrices) weights = weights + matrix.outputs * p.depth;
+  const int fewest = fewest_unpacked_tokens(c);
+  const bool is_pinned = c.choose("gemm.unpack_from", 0) > 0;
+  if (!weights.is_fixed() || weights.number < (is_pinned ? 1 : kFewestWeights) || weights.number > kMostWeights)
+    return Offer::decline("it takes a fixed count of 2^22 to 2^29 weights");
+  const Expr many = c.unguarded().between(p.tokens, fewest, kUnbounded).when();
+  return {.when = many,
+          .build =
+              [p, many](const Case& calls) {
+                const Operands operands(calls, p, Operands::Rows::kMustFollow, many);
+                for (const Group& group : p.step) build(calls, Products(calls, {group}), operands);
+              },
+          .why_not = strf("it takes {} tokens or more", fewest)};
+}
 
 Offer gemm_wgmma(const Case& c, const Step& step) {
   const Products p(c, step);

@@ -93,6 +93,23 @@ TEST(Gemm, TeamsShareTheRowsOfBlockWeights) {
         .expect_all_match({{{"M", 33}}, {{"M", 64}}});
 }
 
+TEST(Gemm, BlockWeightsThatAreDecodedFirst) {
+  Subject(R"(
+    kernel halves(x: f16[M, 512], const w: q4_k[200, 512], r: f32[M, 200]) -> (y: f32[M, 200]) where M <= 256 {
+      y = linear(x, w) + r
+    }
+    kernel pair(x: f32[135, 512], const a: q6_k[72, 512], const b: iq2_xs[72, 512]) -> (y: f32[135, 72]) {
+      h = rmsnorm(x)
+      y = silu(linear(h, a)) * linear(h, b)
+    }
+    kernel two(x: bf16[101, 608], const a: q8_0[72, 608], const b: mxfp4[136, 608]) -> (y: f32[101, 72], z: f32[101, 136]) {
+      y = linear(x, a)
+      z = linear(x, b)
+    })",
+          pins("gemm.unpack_from=100"), kHopper)
+      .expect_all_match({{{"M", 99}}, {{"M", 100}}, {{"M", 201}}});
+}
+
 class Int8Choices : public testing::TestWithParam<const char*> {};
 
 TEST_P(Int8Choices, BlockWeights) {
@@ -120,6 +137,19 @@ TEST(Gemv, UpToEightTokensOnEveryKindOfCard) {
                     {DType::kF16, DType::kBf16, DType::kQ6K, DType::kIq3S}),
           "", {"sm_61", "sm_75", "sm_89", "sm_90a"})
       .expect_all_match({{{"M", 2}}, {{"M", 5}}, {{"M", 8}}});
+}
+
+// The first matrix decides how a unit is cut into sides, and the others must follow. K takes a warp two turns, and
+// the second has work for only some.
+TEST(Gemv, FourTokensWithFormatsThatPreferDifferentSides) {
+  Subject(
+      for_types("kernel first_$(x: f32[M, 2560], const a: $[40, 2560], const b: q4_k[24, 2560]) -> "
+                "(y: f32[M, 40], z: f32[M, 24]) where M <= 4 { h = rmsnorm(x)\n y = linear(h, a)\n z = linear(h, b) }\n"
+                "kernel second_$(x: f32[3, 512], const a: q4_k[24, 512], const b: $[40, 512]) -> "
+                "(y: f32[3, 24], z: f32[3, 40]) { y = linear(x, a)\n z = linear(x, b) }",
+                {DType::kQ6K, DType::kQ2K, DType::kQ5_1, DType::kIq4Xs}),
+      "", kHopper)
+      .expect_all_match({{{"M", 2}}, {{"M", 4}}});
 }
 
 TEST(Gemm, SkinnyF32SplitsK) {
@@ -152,7 +182,7 @@ INSTANTIATE_TEST_SUITE_P(
     Schedules, AttentionChoices,
     testing::Values("attention.cluster=65536", "attention.cluster=0 attention.keys=96 attention.stages=3",
                     "attention.keys=64 attention.turns=1 attention.registers=0 attention.warps=8 attention.blocks=1",
-                    "attention.keys=32 attention.stages=6 attention.warps=1 attention.blocks=4",
+                    "attention.keys=32 attention.stages=6 attention.warps=1 attention.run=32 attention.blocks=4",
                     "wgmma=0 attention.warps=2 attention.stages=4"));
 
 TEST(Attention, LargeHeadsOnEveryKindOfCard) {

@@ -30,6 +30,13 @@ TEST(Workspace, NeverShrinksAsTheTokensGrow) {
   }
 }
 
+TEST(Workspace, OnlyManyTokensNeedRoomForDecodedWeights) {
+  constexpr int64_t kDecodedBytes = int64_t{14336} * 4096 * 2;
+  const Expr workspace = workspace_of_linear("q4_k", 14336, "90a");
+  EXPECT_LT(bytes_for(workspace, 3071), kDecodedBytes / 2);
+  EXPECT_GE(bytes_for(workspace, 3072), kDecodedBytes);
+}
+
 // A call runs one of the tiles, and a block holds at most 192 x 192 sums.
 TEST(Workspace, TheTilesOfOneGemmShareTheirPartialSums) {
   for (const int outputs : {1024, 4096}) {
