@@ -10,7 +10,7 @@ constexpr float kBan = -1e30F;
 
 }  // namespace
 
-Draw draw_for(const Request& request, std::span<const Token> earlier) {
+Draw draw_for(const Request& request, std::span<const Token> earlier, std::span<const Token> later) {
   const Sampling& sampling = request.sampling;
   Draw draw{.alternatives = request.alternatives};
   if (!sampling.is_greedy()) {
@@ -29,9 +29,12 @@ Draw draw_for(const Request& request, std::span<const Token> earlier) {
     draw.presence_penalty = static_cast<float>(sampling.presence_penalty);
     draw.frequency_penalty = static_cast<float>(sampling.frequency_penalty);
     draw.edits.push_back({.token = Edit::kNewest});
-    if (sampling.penalised_tokens > 0)
-      earlier = earlier.last(std::min(std::ssize(earlier), sampling.penalised_tokens - 1));
-    for (const Token token : earlier) edit_of(token).count++;
+    if (sampling.penalised_tokens > 0) {
+      later = later.last(std::min(std::ssize(later), sampling.penalised_tokens - 1));
+      earlier = earlier.last(std::min(std::ssize(earlier), sampling.penalised_tokens - 1 - std::ssize(later)));
+    }
+    for (const std::span<const Token> part : {earlier, later})
+      for (const Token token : part) edit_of(token).count++;
   }
   for (const auto& [token, bias] : sampling.biases) edit_of(token).bias = std::max(bias, kBan);
   for (const Token token : request.banned_tokens) edit_of(token).bias = kBan;

@@ -33,13 +33,15 @@ struct Draw {
   bool is_plain() const { return temperature == 0 && edits.empty() && !alternatives; }
 };
 
-/// `earlier` has the sequence's tokens before its newest.
-Draw draw_for(const Request& request, std::span<const Token> earlier);
+/// `earlier` and then `later` have the sequence's tokens before its newest.
+Draw draw_for(const Request& request, std::span<const Token> earlier, std::span<const Token> later = {});
 
 struct RowPick {
   Token token;
   float logit;  ///< If any logit of the row is not finite, this is one of them.
   std::optional<LogProbabilities> log_probabilities;
+  /// How many drafts in a run were drawn by this row and those after it. So many of the later rows count too.
+  int64_t accepted = 0;
 };
 
 }  // namespace kgen

@@ -3,26 +3,33 @@
 #include <cmath>
 
 #include "executor/host_sampler.h"
+#include "executor/speculation/draft_model.h"
 
 namespace kgen {
 
 Engine::Engine(const Model& model, const ModelOptions& options)
     : model_(model),
       options_(options),
+      draft_model_(load_draft_model(model, options)),
       network_(model, options),
       pages_(network_.capacity()),
       graphs_(network_, options_),
       reader_(last_card().device()),
       picked_{Event(last_card().device()), Event(last_card().device())} {
-  if (options.interactive) capture_ahead();
+  if (draft_model_) draft_model_->check_logits(*this);
+  if (options.interactive) expect_short_prompts();
+  expect_verification();
+  graphs_.finish();
 }
 
 Engine::~Engine() {
   for (const Card& card : network_.cards()) kgen_stream_synchronize(nullptr, card.stream());
 }
 
+Engine* Engine::draft_engine() const { return draft_model_ ? &draft_model_->engine : nullptr; }
+
 /// The passes of a lone request with a short prompt.
-void Engine::capture_ahead() {
+void Engine::expect_short_prompts() {
   constexpr int64_t kShortestPrompt = 9;
   const Capacity& capacity = network_.capacity();
   for (int64_t tokens = kShortestPrompt; tokens <= std::min(capacity.chunk, kMostPaddedTokens); tokens++)
@@ -30,7 +37,18 @@ void Engine::capture_ahead() {
   for (const bool draws : {false, samples_on_card()})
     for (const int parity : {0, 1})
       graphs_.expect(padded({.tokens = 1, .sequences = 1, .rows = 1, .draws = draws, .parity = parity}, 1, capacity));
-  graphs_.finish();
+}
+
+/// The passes that verify the drafts of a lone request, of up to a few pages of text.
+void Engine::expect_verification() {
+  constexpr std::array<int64_t, 4> kLengths = {256, 512, 1024, 2048};
+  const Capacity& capacity = network_.capacity();
+  for (int64_t tokens = 2; tokens <= std::min(capacity.drafts + 1, capacity.verified()); tokens++) {
+    for (const bool draws : {false, true}) {
+      const PassShape shape{.packed = true, .tokens = tokens, .sequences = 1, .draws = draws, .verifies = true};
+      for (const int64_t length : kLengths) graphs_.expect(padded(shape, length, capacity));
+    }
+  }
 }
 
 void Engine::check_tokens(std::span<const Token> tokens) const {
@@ -53,19 +71,24 @@ void Engine::check_room(std::span<const Feed> feeds) const {
 
 bool Engine::can_run_ahead() const {
   const auto is_plain = [](const Row& row) { return row.draw.is_plain(); };
-  return flights_.empty() ||
-         (flights_.size() == 1 && (samples_on_card() || std::ranges::all_of(flights_[0].rows, is_plain)));
+  if (flights_.size() != 1) return flights_.empty();
+  return !flights_[0].shape.verifies && (samples_on_card() || std::ranges::all_of(flights_[0].rows, is_plain));
 }
 
 void Engine::start(std::span<const Feed> feeds) {
   ensure(can_run_ahead(), "a pass starts too early");
   check_room(feeds);
   PassShape shape = shape_of(feeds, pages_, network_.capacity(), samples_on_card());
-  shape.parity = 1 - shape_.parity;
+  ensure(!shape.verifies || flights_.empty(), "drafts follow a token that the host has not seen");
+  // A pass that verifies has the card to itself, so one record and one graph serve it.
+  shape.parity = shape.verifies ? 0 : 1 - shape_.parity;
 
   std::vector<Pages::Growth> growths;
   for (const Feed& feed : feeds)
-    growths.push_back({.sequence = feed.sequence, .tokens = feed.count(), .checkpoint = feed.checkpoint});
+    growths.push_back({.sequence = feed.sequence,
+                       .tokens = feed.count(),
+                       .checkpoint = feed.checkpoint,
+                       .tentative = feed.tentative});
   const std::vector<Pages::Move> moves = pages_.extend(growths);
   table_ = Table(shape, feeds, moves, pages_, network_.capacity());
   place_ids(feeds, shape);
@@ -79,6 +102,8 @@ void Engine::start(std::span<const Feed> feeds) {
     if (feed.draw)
       flight.rows.push_back(
           {.draw = *feed.draw, .position = lengths_.back() - 1, .newest = feed.earlier_row ? -1 : feed.tokens.back()});
+    // Only the card draws in such a pass, so the host needs no more than this.
+    for (const Draft& draft : feed.drafts) flight.rows.push_back({.draw = {.alternatives = draft.draw.alternatives}});
   }
   await(std::move(flight));
 }
@@ -94,6 +119,7 @@ void Engine::place_ids(std::span<const Feed> feeds, const PassShape& shape) {
   std::vector<Run> runs;
   for (const Feed& feed : feeds) {
     ids.insert(ids.end(), feed.tokens.begin(), feed.tokens.end());
+    for (const Draft& draft : feed.drafts) ids.push_back(draft.token);
     if (!feed.earlier_row) continue;
     const Run* last = runs.empty() ? nullptr : &runs.back();
     if (!last || last->row + last->count != *feed.earlier_row || last->token + last->count != std::ssize(ids))
@@ -145,7 +171,7 @@ void Engine::run() {
       continue;
     }
     (*replay)[i].launch(card.stream());
-    if (!shape_.is_decode()) card.enqueue(shape_, Card::Stages::kAfterLayers, card.stream());
+    if (!shape_.is_replayed_whole()) card.enqueue(shape_, Card::Stages::kAfterLayers, card.stream());
   }
   if (!replay || !shape_.is_decode()) return;
   table_on_card_ = table_;
@@ -160,6 +186,7 @@ void Engine::await(Flight flight) {
 RowPick Engine::pick_of(const Flight& flight, size_t index) const {
   const Row& row = flight.rows[index];
   RowPick pick{.token = record_->best[index], .logit = record_->best_logits[index]};
+  if (flight.shape.verifies) pick.accepted = record_->accepted[index];
   if (!std::isfinite(pick.logit)) return pick;
   if (!samples_on_card() && !row.draw.is_plain()) {
     std::vector<float> logits(vocabulary());
@@ -179,8 +206,7 @@ std::vector<RowPick> Engine::collect() {
   flights_.pop_front();
   const PassShape& shape = flight.shape;
   reader_.wait(picked_[shape.parity]);
-  const size_t bytes = shape.ranks ? sizeof(PickRecord) : offsetof(PickRecord, best_values);
-  last_card().read(last_card().picks(shape.parity), record_.get(), static_cast<int64_t>(bytes), reader_);
+  last_card().read(last_card().picks(shape.parity), record_.get(), PickRecord::filled_bytes(shape), reader_);
   std::vector<RowPick> picks;
   while (picks.size() < flight.rows.size()) picks.push_back(pick_of(flight, picks.size()));
   return picks;

@@ -6,6 +6,8 @@
 
 namespace kgen {
 
+struct DraftModel;
+
 class Engine {
  public:
   Engine(const Model& model, const ModelOptions& options);
@@ -18,6 +20,8 @@ class Engine {
   const Network& network() const { return network_; }
   Pages& pages() { return pages_; }
   const Pages& pages() const { return pages_; }
+  /// That of the model that drafts for this one, or null.
+  Engine* draft_engine() const;
   int64_t vocabulary() const { return network_.vocabulary(); }
   /// Refuses an id that is out of range, and says where it is.
   void check_tokens(std::span<const Token> tokens) const;
@@ -25,9 +29,9 @@ class Engine {
   /// Appends up to one chunk of tokens in all, and returns at once. At most two passes may wait to be collected.
   void start(std::span<const Feed> feeds);
   /// Whether a pass may start before the latest one is collected. It may not while the host has yet to draw from the
-  /// logits, which it would replace.
+  /// logits, which it would replace, nor while it does not know which drafts are accepted.
   bool can_run_ahead() const;
-  /// Waits for the oldest pass, and gives a pick for each of its feeds that has a draw.
+  /// Waits for the oldest pass, and gives a pick for each row of its feeds.
   std::vector<RowPick> collect();
   /// What to say of a pick whose logit is not finite; empty for any other.
   std::string fault_of(const RowPick& pick) const;
@@ -67,7 +71,8 @@ class Engine {
 
   bool samples_on_card() const { return network_.plan().sampling.has_value(); }
   const Card& last_card() const { return network_.cards().back(); }
-  void capture_ahead();
+  void expect_short_prompts();
+  void expect_verification();
   void check_room(std::span<const Feed> feeds) const;
   void place_ids(std::span<const Feed> feeds, const PassShape& shape);
   void upload(const Table& table);
@@ -79,6 +84,7 @@ class Engine {
 
   const Model& model_;
   ModelOptions options_;
+  std::unique_ptr<DraftModel> draft_model_;  ///< It is loaded first, since the network may take all that is left.
   Network network_;
   Pages pages_;
   Graphs graphs_;

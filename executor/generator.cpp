@@ -69,9 +69,12 @@ void Generator::clear() {
   scheduler_.clear();
 }
 
-Output Generator::output_of(const Job& job, RowPick pick) {
+Output Generator::output_of(Scheduler::Result result) {
+  const Job& job = result.job;
+  RowPick& pick = result.pick;
   const Request& request = job.request;
-  Output output{.request = job.id, .cached_tokens = job.cached_tokens, .error = engine_.fault_of(pick)};
+  Output output{
+      .request = job.id, .cached_tokens = job.cached_tokens, .drafts = job.drafts, .error = engine_.fault_of(pick)};
   if (!output.error.empty()) {
     output.stop = Stop::kError;
   } else if (request.limit == 0) {
@@ -82,8 +85,8 @@ Output Generator::output_of(const Job& job, RowPick pick) {
     output.token = pick.token;
     output.log_probabilities = std::move(pick.log_probabilities);
     generated_tokens_++;
-    if (job.size() > engine_.network().context()) output.stop = Stop::kContext;
-    if (job.made == request.limit) output.stop = Stop::kLength;
+    if (result.size > engine_.network().context()) output.stop = Stop::kContext;
+    if (result.made == request.limit) output.stop = Stop::kLength;
   }
   if (!tokenizer_) return output;
 
@@ -99,7 +102,12 @@ Output Generator::output_of(const Job& job, RowPick pick) {
 
 std::vector<Output> Generator::step() try {
   std::vector<Output> outputs;
-  for (Scheduler::Result& result : scheduler_.step()) outputs.push_back(output_of(result.job, std::move(result.pick)));
+  for (Scheduler::Result& result : scheduler_.step()) {
+    // A stop string may end a request before the last of its accepted drafts.
+    const bool has_ended =
+        !outputs.empty() && outputs.back().request == result.job.id && outputs.back().stop != Stop::kNone;
+    if (!has_ended) outputs.push_back(output_of(std::move(result)));
+  }
   for (const Output& output : outputs)
     if (output.stop != Stop::kNone) cancel(output.request);
   return outputs;
@@ -123,7 +131,8 @@ Generator::Counts Generator::counts() const {
           .read_tokens = totals.read_tokens,
           .cached_tokens = totals.cached_tokens,
           .generated_tokens = generated_tokens_,
-          .preemptions = totals.preemptions};
+          .preemptions = totals.preemptions,
+          .drafts = totals.drafts};
 }
 
 }  // namespace kgen

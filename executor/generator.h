@@ -19,10 +19,11 @@ class Generator {
   /// Frees its pages, and gives no more outputs for it. Refuses one that has ended.
   void cancel(RequestId id);
   bool idle() const { return scheduler_.jobs().empty(); }
+  bool speculates() const { return engine_.options().drafts > 0; }
   size_t pending() const { return scheduler_.jobs().size(); }
 
-  /// Waits for one pass. It gives at most one output for each request, and none for one whose prompt is still being
-  /// read. A fault of one request is its last output. A fault of the device is thrown, and drops all requests.
+  /// Waits for one pass. It gives no output for a request whose prompt is still being read, and more than one only with
+  /// speculation. A fault of one request is its last output. A fault of the device is thrown, and drops all requests.
   std::vector<Output> step();
   /// Drops all requests, and empties the cache.
   void clear();
@@ -42,6 +43,7 @@ class Generator {
     int64_t cached_tokens = 0;  ///< Of prompts, which did not have to be read.
     int64_t generated_tokens = 0;
     int64_t preemptions = 0;  ///< How often a request gave way in a full cache.
+    DraftCounts drafts;
   };
   Counts counts() const;
 
@@ -51,7 +53,7 @@ class Generator {
     StopStrings stops;
   };
 
-  Output output_of(const Job& job, RowPick pick);
+  Output output_of(Scheduler::Result result);
 
   Engine& engine_;
   const Tokenizer* tokenizer_;

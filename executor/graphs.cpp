@@ -5,7 +5,7 @@
 namespace kgen {
 namespace {
 
-PassShape key_of(const PassShape& shape) { return shape.is_decode() ? shape : shape.without_rows(); }
+PassShape key_of(const PassShape& shape) { return shape.is_replayed_whole() ? shape : shape.without_rows(); }
 
 }  // namespace
 

@@ -20,8 +20,8 @@ class Graphs {
   Graphs& operator=(const Graphs&) = delete;
   ~Graphs();
 
-  /// Null until it is captured, which starts once the shape has shown that it recurs. A decode pass's graph has all its
-  /// stages, and any other's has those before the logits.
+  /// Null until it is captured, which starts once the shape has shown that it recurs. Unless the shape is replayed
+  /// whole, its graph has only the stages before the logits.
   std::shared_ptr<const Replay> use(const PassShape& shape);
   /// Starts the capture of a shape that is expected, whose graph is then never dropped.
   void expect(const PassShape& shape);

@@ -6,8 +6,8 @@
 namespace kgen {
 namespace {
 
-/// As a slot, a page or a state it is skipped, and as a length it is 0. A table is written again whenever a page ends,
-/// so `advance` never raises it by much.
+/// As a slot, a page or a state it is skipped, as a length it is 0, and as a draft it is never drawn. A table is
+/// written again whenever a page ends, so `advance` never raises it by much.
 constexpr int32_t kPadding = -(1 << 10);
 
 /// A page table is at least this wide, so that short sequences share one graph.
@@ -29,13 +29,17 @@ int64_t coarsely_rounded(int64_t count) { return count <= 32 ? rounded(count) : 
 }  // namespace
 
 PassShape padded(PassShape shape, int64_t length, const Capacity& capacity) {
-  const int64_t fewest = shape.packed ? kFewestPackedPages : kFewestPages;
+  const int64_t fewest = shape.packed && !shape.verifies ? kFewestPackedPages : kFewestPages;
   shape.pages = std::min(power_of_two(std::max(ceil_div(length, kPageTokens), fewest)), capacity.table_columns());
   if (shape.edits > 0) shape.edits = std::min(power_of_two(std::max(shape.edits, kFewestEdits)), capacity.edits());
   if (shape.is_decode()) {
     shape.sequences = std::min(rounded(shape.sequences), capacity.sequences);
     shape.tokens = shape.sequences;
     shape.rows = shape.sequences;
+  } else if (shape.verifies) {
+    shape.sequences = std::min(power_of_two(shape.sequences) + 1, capacity.packed_sequences());
+    shape.tokens = std::min(power_of_two(std::max(shape.tokens, kFewestVerified)), capacity.verified());
+    shape.rows = shape.tokens;
   } else if (shape.packed && shape.tokens <= kMostPaddedTokens && shape.sequences < capacity.packed_sequences()) {
     shape.sequences = std::min(coarsely_rounded(shape.sequences + 1), capacity.packed_sequences());
     shape.tokens = std::min(rounded(shape.tokens), capacity.chunk);
@@ -50,13 +54,15 @@ PassShape shape_of(std::span<const Feed> feeds, const Pages& pages, const Capaci
     shape.packed |= feed.count() > 1;
     shape.tokens += feed.count();
     length = std::max(length, pages.length(feed.sequence) + feed.count());
-    shape.rows += feed.draw ? 1 : 0;
+    shape.rows += feed.rows();
+    shape.verifies |= !feed.drafts.empty();
     if (!feed.draw || !sampling_stages) continue;
-    shape.edits += std::ssize(feed.draw->edits);
+    for (int64_t row = 0; row < feed.rows(); row++) shape.edits += std::ssize(feed.draw_of(row).edits);
     shape.draws |= feed.draw->temperature != 0;
     shape.ranks |= feed.draw->alternatives.has_value();
   }
-  ensure(shape.tokens <= capacity.chunk && shape.sequences <= capacity.sequences && shape.edits <= capacity.edits(),
+  const int64_t most_tokens = shape.verifies ? capacity.verified() : capacity.chunk;
+  ensure(shape.tokens <= most_tokens && shape.sequences <= capacity.sequences && shape.edits <= capacity.edits(),
          "a pass is too large");
   return padded(shape, length, capacity);
 }
@@ -82,6 +88,13 @@ void Table::put_row(int64_t row, int64_t token, const Draw& draw) {
   put(fields::kRepeatPenalties, row, draw.repeat_penalty);
   put(fields::kPresencePenalties, row, draw.presence_penalty);
   put(fields::kFrequencyPenalties, row, draw.frequency_penalty);
+}
+
+void Table::put_edit(int64_t index, int32_t row, const Edit& edit) {
+  put(fields::kEditRows, index, row);
+  put(fields::kEditTokens, index, edit.token);
+  put(fields::kEditCounts, index, edit.count);
+  put(fields::kEditBiases, index, edit.bias);
 }
 
 Table::Table(const PassShape& shape, const Capacity& capacity)
@@ -117,16 +130,12 @@ Table::Table(const PassShape& shape, std::span<const Feed> feeds, std::span<cons
         slots[i] = own[(first + i) / kPageTokens] * kPageTokens + (first + i) % kPageTokens;
     }
     token += count;
-    if (!feed.draw) continue;
-    put_row(row, token - 1, *feed.draw);
-    for (const Edit& edit : shape.edits > 0 ? feed.draw->edits : std::span<const Edit>()) {
-      put(fields::kEditRows, edits, row);
-      put(fields::kEditTokens, edits, edit.token);
-      put(fields::kEditCounts, edits, edit.count);
-      put(fields::kEditBiases, edits, edit.bias);
-      edits++;
+    for (int64_t own = 0; own < feed.rows(); own++, row++) {
+      const Draw& draw = feed.draw_of(own);
+      put_row(row, token - feed.rows() + own, draw);
+      if (own < std::ssize(feed.drafts)) put(fields::kDrafts, row, feed.drafts[own].token);
+      for (const Edit& edit : shape.edits > 0 ? draw.edits : std::span<const Edit>()) put_edit(edits++, row, edit);
     }
-    row++;
   }
   for (int64_t b = std::ssize(feeds); b < shape.sequences; b++) put(fields::kStarts, b, token);
   for (; row < shape.rows; row++) put_row(row, row, {});

@@ -7,6 +7,12 @@
 
 namespace kgen {
 
+/// A guess of a sequence's next token.
+struct Draft {
+  Token token;
+  Draw draw;  ///< Of the token after it.
+};
+
 /// One sequence's part of a pass.
 struct Feed {
   SequenceId sequence;
@@ -15,8 +21,13 @@ struct Feed {
   std::optional<int64_t> earlier_row;
   std::optional<Draw> draw;  ///< With this, its last token gets a row of logits and a pick.
   Checkpoint checkpoint = Checkpoint::kNone;
+  /// They follow `tokens`, which must have a draw, and each gets a row too.
+  std::vector<Draft> drafts;
+  bool tentative = false;  ///< As in Pages::Growth.
 
-  int64_t count() const { return earlier_row ? 1 : std::ssize(tokens); }
+  int64_t count() const { return (earlier_row ? 1 : std::ssize(tokens)) + std::ssize(drafts); }
+  int64_t rows() const { return draw ? 1 + std::ssize(drafts) : 0; }
+  const Draw& draw_of(int64_t row) const { return row == 0 ? *draw : drafts[row - 1].draw; }
 };
 
 /// Passes of up to this many tokens are padded, so that a few graphs serve them all. A longer one keeps the card busy
@@ -48,6 +59,7 @@ class Table {
   void put(std::string_view field, int64_t index, T value);
   std::span<int32_t> list(std::string_view field, int64_t pool = 0);
   void put_row(int64_t row, int64_t token, const Draw& draw);
+  void put_edit(int64_t index, int32_t row, const Edit& edit);
 
   TableLayout layout_{{}, 0};
   int64_t vocabulary_ = 0;

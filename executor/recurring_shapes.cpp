@@ -5,8 +5,8 @@
 namespace kgen {
 namespace {
 
-/// The use of a shape that chooses it. Decode passes come in long runs, while a prompt's length may come twice by
-/// chance.
+/// The use of a shape that chooses it. Decode and verification come in long runs, while a prompt's length may come
+/// twice by chance.
 constexpr int kDecodeUses = 2;
 constexpr int kOtherUses = 3;
 constexpr size_t kMostCounted = 256;
@@ -19,7 +19,7 @@ RecurringShapes::Change RecurringShapes::use(const PassShape& shape) {
   if (contains(shape)) return {};
   if (uses_.size() >= kMostCounted) uses_.clear();
   const bool is_full = last_uses_.size() >= kMostChosen;
-  const int uses_to_choose = shape.is_decode() ? kDecodeUses : kOtherUses;
+  const int uses_to_choose = shape.is_replayed_whole() ? kDecodeUses : kOtherUses;
   if (++uses_[shape] < (is_full ? kUsesToReplace : uses_to_choose)) return {};
   uses_.erase(shape);
 

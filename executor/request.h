@@ -44,6 +44,19 @@ struct LogProbabilities {
   std::vector<Alternative> likeliest;  ///< In falling order.
 };
 
+/// Of speculation: the tokens that were guessed, and those of them that the model then drew.
+struct DraftCounts {
+  int64_t drafted = 0;
+  int64_t accepted = 0;
+
+  void operator+=(const DraftCounts& more) {
+    drafted += more.drafted;
+    accepted += more.accepted;
+  }
+  /// 0 while nothing is drafted.
+  double rate() const { return drafted == 0 ? 0 : static_cast<double>(accepted) / static_cast<double>(drafted); }
+};
+
 struct Output {
   RequestId request = 0;
   Token token = -1;         ///< -1 for none, as with a stop token or an error.
@@ -52,6 +65,7 @@ struct Output {
   std::string text;
   std::optional<LogProbabilities> log_probabilities;  ///< Where there is a token, and the request asked.
   int64_t cached_tokens = 0;                          ///< Those of the prompt that did not have to be read.
+  DraftCounts drafts;                                 ///< Of the request so far.
   std::string error;                                  ///< With Stop::kError, its cause and its fix.
 };
 

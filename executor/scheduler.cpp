@@ -9,6 +9,7 @@ void Scheduler::add(RequestId id, Request request) { jobs_.emplace(id, Job{.id =
 
 void Scheduler::remove(RequestId id) {
   pages_.release(id);
+  if (drafter_) drafter_->forget(id);
   jobs_.erase(id);
 }
 
@@ -17,6 +18,7 @@ void Scheduler::clear() {
   flights_.clear();
   pages_.clear();
   engine_.discard();
+  if (drafter_) drafter_->clear();
 }
 
 /// Whether there is more to do after the token that is being drawn. If that turns out to end the request, one row is
@@ -26,14 +28,14 @@ bool Scheduler::goes_on(const Job& job) const {
   return !job.row_in_flight || (!is_last && job.size() <= engine_.network().context());
 }
 
-/// The tokens of a pass. While people wait for the next token of their replies, prompts get only as many as the tensor
-/// cores need to run near their best.
-int64_t Scheduler::budget(int64_t writers) const {
+/// The tokens of a pass in which the replies have `written`. While people wait for the next token of their replies,
+/// prompts get only as many as the tensor cores need to run near their best.
+int64_t Scheduler::budget(int64_t written) const {
   constexpr int64_t kFewestForPrompts = 256;
   const int64_t chunk = engine_.network().chunk();
   const ModelOptions& options = engine_.options();
-  if (writers == 0 || !options.interactive || options.chunk > 0) return chunk;
-  return std::min(chunk, std::max(kMostPaddedTokens, writers + kFewestForPrompts));
+  if (written == 0 || !options.interactive || options.chunk > 0) return chunk;
+  return std::min(chunk, std::max(kMostPaddedTokens, written + kFewestForPrompts));
 }
 
 /// A pass stops at a checkpoint, since only the state at its end is stored.
@@ -74,20 +76,22 @@ Feed Scheduler::feed_of(const Job& job, int64_t count) const {
 std::vector<Feed> Scheduler::plan() const {
   std::vector<Feed> feeds;
   int64_t edits = engine_.network().capacity().edits();
+  int64_t tokens = 0;
   const auto add = [&](const Job& job, int64_t count) {
     Feed feed = feed_of(job, count);
     const int64_t wanted = feed.draw ? std::ssize(feed.draw->edits) : 0;
-    if (wanted > edits) return;
+    if (wanted > edits || tokens + count > engine_.network().chunk()) return;
     edits -= wanted;
+    tokens += count;
     feeds.push_back(std::move(feed));
   };
   std::vector<const Job*> readers;
   for (const Job& job : std::views::values(jobs_)) {
     if (!job.started || !goes_on(job)) continue;
-    job.writing ? add(job, 1) : readers.push_back(&job);
+    // A writer has one token to read, unless its recurrent state went back to before some drafts.
+    job.writing ? add(job, unread(job)) : readers.push_back(&job);
   }
-  const int64_t writers = std::ssize(feeds);
-  for (const auto& [id, count] : share_out(std::move(readers), budget(writers) - writers))
+  for (const auto& [id, count] : share_out(std::move(readers), budget(tokens) - tokens))
     if (count > 0) add(jobs_.at(id), count);
   return feeds;
 }
@@ -107,42 +111,56 @@ bool Scheduler::start_pass() {
     preempt_youngest();
   }
   if (feeds.empty()) return false;
+  if (flights_.empty()) add_drafts(feeds);
 
   engine_.start(feeds);
   totals_.passes++;
-  std::vector<RequestId>& rows = flights_.emplace_back();
+  std::vector<Rows>& flight = flights_.emplace_back();
+  int64_t row = 0;
   for (const Feed& feed : feeds) {
     Job& job = jobs_.at(feed.sequence);
     if (!job.writing) totals_.read_tokens += feed.count();
     job.writing = feed.draw.has_value();
-    if (feed.draw) rows.push_back(job.id);
+    if (feed.draw) flight.push_back({.id = job.id, .first = row, .count = feed.rows()});
+    row += feed.rows();
   }
   return true;
 }
 
+void Scheduler::take_picks(Job& job, std::span<RowPick> picks, std::vector<Result>& results) {
+  job.row_in_flight.reset();
+  const bool has_drafts = picks.size() > 1;
+  std::vector<Token>& tokens = job.request.prompt;
+  const size_t before = tokens.size();
+  for (RowPick& pick : has_drafts ? reached(job, picks) : picks) {
+    if (std::isfinite(pick.logit)) {
+      tokens.push_back(pick.token);
+      job.made++;
+    }
+    results.push_back({.job = job, .pick = std::move(pick), .made = job.made, .size = job.size()});
+  }
+  if (has_drafts) pages_.settle(job.id, job.size() - 1);
+  // Pages are shared only once they have given finite logits, so that one request's fault cannot reach another.
+  if (tokens.size() == before) return;
+  const int64_t read = std::min(job.size() - 1, pages_.length(job.id));
+  if (job.request.shares_prefix) pages_.share(job.id, std::span(tokens).first(read));
+  job.has_shared = true;
+}
+
 std::vector<Scheduler::Result> Scheduler::step() {
   if (flights_.empty() && !start_pass()) return {};
-  const std::vector<RequestId> rows = flights_.front();
-  for (int64_t row = 0; row < std::ssize(rows); row++)
-    if (jobs_.contains(rows[row])) jobs_.at(rows[row]).row_in_flight = row;
-  if (engine_.can_run_ahead()) start_pass();
+  const std::vector<Rows> flight = flights_.front();
+  for (const Rows& rows : flight)
+    if (jobs_.contains(rows.id)) jobs_.at(rows.id).row_in_flight = rows.first;
+  // Drafts need the token that is being drawn, so the card waits for the host where they are likely.
+  if (engine_.can_run_ahead() && draft_orders().empty()) start_pass();
 
   std::vector<RowPick> picks = engine_.collect();
   flights_.pop_front();
   std::vector<Result> results;
-  for (size_t row = 0; row < rows.size(); row++) {
-    if (!jobs_.contains(rows[row])) continue;
-    Job& job = jobs_.at(rows[row]);
-    job.row_in_flight.reset();
-    // Pages are shared only once they have given finite logits, so that one request's fault cannot reach another.
-    if (std::isfinite(picks[row].logit)) {
-      if (job.request.shares_prefix) pages_.share(job.id, job.request.prompt);
-      job.has_shared = true;
-      job.request.prompt.push_back(picks[row].token);
-      job.made++;
-    }
-    results.push_back({.job = job, .pick = std::move(picks[row])});
-  }
+  for (const Rows& rows : flight)
+    if (jobs_.contains(rows.id))
+      take_picks(jobs_.at(rows.id), std::span(picks).subspan(rows.first, rows.count), results);
   return results;
 }
 

@@ -77,6 +77,7 @@ void Scheduler::preempt_youngest() {
   auto youngest_first = std::views::values(jobs_) | std::views::reverse;
   Job& job = *std::ranges::find_if(youngest_first, &Job::started);
   pages_.release(job.id);
+  if (drafter_) drafter_->forget(job.id);
   job.started = false;
   job.writing = false;
   job.has_shared = false;

@@ -16,6 +16,11 @@ Model::Model(const std::string& path)
 
 std::string Model::key(std::string_view name) const { return strf("{}.{}", architecture, name); }
 
+int64_t Model::experts_in(std::span<const int64_t> shape) const {
+  if (shape.size() != 3) return 0;
+  return shape[0] == files.integer(key("expert_count"), 0, INT32_MAX, 0) ? shape[0] : 0;
+}
+
 const GgufTensor* Model::find(std::string_view tensor) const {
   const auto found = tensors_.find(tensor);
   return found == tensors_.end() ? nullptr : found->second;

@@ -70,6 +70,8 @@ struct Model {
   const GgufTensor* find(std::string_view tensor) const;
   /// Refuses a tensor that is missing, or of a type that no weight may have.
   const GgufTensor& weight(std::string_view tensor) const;
+  /// How many experts a weight of this shape is a stack of; 0 for any other weight.
+  int64_t experts_in(std::span<const int64_t> shape) const;
   /// Refuses the model, since it needs `what`.
   [[noreturn]] void lacks(const std::string& what) const;
 

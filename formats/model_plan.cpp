@@ -17,7 +17,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Binding::Kind, {{Binding::Kind::kBuffer, "buffer"},
                                              {Binding::Kind::kField, "field"},
                                              {Binding::Kind::kSetting, "setting"},
                                              {Binding::Kind::kRopeDivisors, "rope_divisors"},
-                                             {Binding::Kind::kRopeGain, "rope_gain"}})
+                                             {Binding::Kind::kRopeGain, "rope_gain"},
+                                             {Binding::Kind::kCopy, "copy"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Pass::Guard, {{Pass::Guard::kAny, "any"},
                                            {Pass::Guard::kOneToken, "one_token"},
                                            {Pass::Guard::kOneTokenEach, "one_token_each"}})
@@ -45,6 +46,7 @@ void from_json(const Json& json, Binding& binding) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stage, kernel, role, layer, bindings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pass, cache, guard, stages, streams)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingStages, rank, edit, draw, report)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fp8Prefill, fewest_tokens, copies, passes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assumption, key, item, fallback, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelPlan, architecture, layers, vocabulary, most_context, assumptions, bindings,
                                    passes, advance, read)
@@ -65,6 +67,12 @@ bool is_valid(const ModelPlan& plan) {
   };
   const std::optional<SamplingStages>& s = plan.sampling;
   if (s && !std::ranges::all_of(std::array{s->rank, s->edit, s->draw, s->report}, valid_stage)) return false;
+  if (plan.accept && (!s || !valid_stage(*plan.accept))) return false;
+  const auto valid_fp8 = [&](const Fp8Prefill& fp8) {
+    return fp8.fewest_tokens > 1 && fp8.fewest_tokens <= kMostChunkTokens &&
+           std::ranges::all_of(fp8.copies, valid_stage) && std::ranges::all_of(fp8.passes, valid_pass);
+  };
+  if (plan.fp8 && !valid_fp8(*plan.fp8)) return false;
   if (plan.most_sequences < 1 || plan.most_sequences > kMostSequences) return false;
   return plan.layers > 0 && plan.vocabulary > 0 && plan.most_context > 0 && plan.most_context <= kMostContext &&
          std::ranges::all_of(plan.bindings, valid_binding) && std::ranges::all_of(plan.passes, valid_pass) &&
@@ -83,6 +91,8 @@ std::string write_model_plan(const ModelPlan& plan) {
   Json json = plan;
   json["most_sequences"] = plan.most_sequences;
   if (plan.sampling) json["sampling"] = *plan.sampling;
+  if (plan.accept) json["accept"] = *plan.accept;
+  if (plan.fp8) json["fp8"] = *plan.fp8;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -91,9 +101,11 @@ ModelPlan read_model_plan(std::string_view text, const std::string& name) {
   try {
     const Json json = Json::parse(text);
     auto plan = json.get<ModelPlan>();
-    // A plan may lack these two.
+    // A plan may lack these.
     plan.most_sequences = json.value("most_sequences", plan.most_sequences);
     if (json.contains("sampling")) plan.sampling = json["sampling"].get<SamplingStages>();
+    if (json.contains("accept")) plan.accept = json["accept"].get<Stage>();
+    if (json.contains("fp8")) plan.fp8 = json["fp8"].get<Fp8Prefill>();
     if (is_valid(plan)) return plan;
   } catch (const Json::exception& error) {
     why = printable(error.what(), 200);

@@ -23,6 +23,7 @@ struct Binding {
     kSetting,
     kRopeDivisors,
     kRopeGain,
+    kCopy,  ///< Made from a weight at load, by a stage of Fp8Prefill.
   };
 
   Kind kind = Kind::kBuffer;
@@ -67,6 +68,9 @@ constexpr const char* kEditBiases = "edit_biases";
 constexpr const char* kBestValues = "best_values";
 constexpr const char* kLikeliest = "likeliest";
 constexpr const char* kLikeliestValues = "likeliest_values";
+// Speculation: the token that each row should draw, and how many rows in a run from it on have done so.
+constexpr const char* kDrafts = "drafts";
+constexpr const char* kAccepted = "accepted";
 constexpr const char* kWords = "words";  ///< All of a card's weights, to time a plain read.
 }  // namespace fields
 
@@ -107,6 +111,14 @@ struct SamplingStages {
   Stage report;
 };
 
+/// Long passes that multiply fp8 copies of the layers' matrices.
+struct Fp8Prefill {
+  /// With fewer tokens a pass waits for its weights, and the file's are usually smaller.
+  int64_t fewest_tokens = 129;
+  std::vector<Stage> copies;  ///< Each runs once, at load. Empty where no matrix is large enough.
+  std::vector<Pass> passes;   ///< One for each type of cache.
+};
+
 struct ModelPlan {
   std::string architecture;
   int layers = 0;
@@ -119,6 +131,9 @@ struct ModelPlan {
   std::vector<Pass> passes;
   /// Without them the host samples, and a pass does not leave its picks as the next one's ids.
   std::optional<SamplingStages> sampling;
+  /// It follows the picks of a pass that verifies drafts. Without it there is no speculation.
+  std::optional<Stage> accept;
+  std::optional<Fp8Prefill> fp8;
   Stage advance;  ///< It follows a decode pass, and makes the counters those of the next one.
   Stage read;
 };

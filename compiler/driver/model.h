@@ -6,7 +6,6 @@
 
 namespace kgen {
 
-/// `arch` is as `bind_model` takes it.
-Program model_program(const Model& model, const std::string& arch);
+Program model_program(const Model& model, const BindOptions& options);
 
 }  // namespace kgen

@@ -37,12 +37,13 @@ class Binder {
   Binder(const Model& model, const std::string& path)
       : model_(model), source_(program_of(model, path)), functions_(library_.add(source_, path.empty()).visible()) {}
 
-  BoundModel bind() {
+  BoundModel bind(bool fp8_prefill) {
     ModelPlan& plan = result_.plan;
     plan.architecture = model_.architecture;
     count_layers();
     for (const DType cache : {DType::kF16, DType::kQ8_0})
-      for (const bool decoding : {true, false}) add_pass(cache, decoding);
+      for (const bool decoding : {true, false}) add_pass({.cache = cache, .decoding = decoding}, plan.passes);
+    if (fp8_prefill) add_fp8_prefill();
     add_common_stages();
     if (const std::optional<std::string> difference = misfit(plan, model_))
       refuse(
@@ -79,9 +80,11 @@ class Binder {
     Shape shape;
   };
 
-  void add_pass(DType cache, bool decoding) {
+  /// It adds nothing if the model's heads do not fit the type of the cache.
+  void add_pass(Occasion occasion, std::vector<Pass>& passes) {
     ModelPlan& plan = result_.plan;
-    Pass pass{.cache = cache, .guard = decoding ? Pass::Guard::kOneTokenEach : Pass::Guard::kAny};
+    const bool decoding = occasion.decoding;
+    Pass pass{.cache = occasion.cache, .guard = decoding ? Pass::Guard::kOneTokenEach : Pass::Guard::kAny};
     Stream stream;
     const auto hand_on = [&](const Trace& trace, const Parsed& x) {
       stream = {.binding = {.name = strf("x{}", pass.streams.size())}, .shape = trace.kernel()[x.id].shape};
@@ -96,7 +99,8 @@ class Binder {
     Trace first(model_, plan, {.decoding = decoding}, "embed");
     hand_on(first, first.run(function("embedding", {"ids"}), {first.field(fields::kIds)}));
     for (int layer = 0; layer < plan.layers; layer++) {
-      Trace trace(model_, plan, {.layer = layer, .cache = cache, .decoding = decoding}, "layer");
+      occasion.layer = layer;
+      Trace trace(model_, plan, occasion, "layer");
       const Parsed x = trace.run(function("layer", {"x", "index"}), {take(trace), whole_value(trace.builder(), layer)});
       if (!trace.cache_fits()) return;
       hand_on(trace, x);
@@ -110,7 +114,28 @@ class Binder {
              shape_text(shape), kMostVocabulary);
     plan.vocabulary = shape[1].number;
     add_stages(pass, last, plan.layers, cut_into_stages(last, logits, fields::kLogits, field(fields::kLogits)));
-    plan.passes.push_back(std::move(pass));
+    passes.push_back(std::move(pass));
+  }
+
+  void add_fp8_prefill() {
+    Fp8Prefill& fp8 = result_.plan.fp8.emplace();
+    for (const DType cache : {DType::kF16, DType::kQ8_0})
+      add_pass({.cache = cache, .fp8_tokens = fp8.fewest_tokens}, fp8.passes);
+    std::map<Binding, int> layers;  // Of the stages that take each copy.
+    for (const Stage& stage : fp8.passes[0].stages)
+      for (const size_t id : stage.bindings) layers.try_emplace(result_.plan.bindings[id], stage.layer);
+    for (const Binding& weight : std::vector(result_.plan.bindings))
+      if (weight.kind == Binding::Kind::kWeight && layers.contains(levels_of(weight)))
+        fp8.copies.push_back(add_stage(copy_of(weight), layers.at(levels_of(weight))));
+  }
+
+  StageKernel copy_of(const Binding& weight) const {
+    const GgufTensor& tensor = model_.weight(weight.name);
+    Defines defines(
+        {strf("W={}", name_of(*tensor.type)), strf("N={}", tensor.shape[0]), strf("K={}", tensor.shape[1])});
+    return {.role = "copy",
+            .kernel = std::get<OpKernel>(parse(built_in_source("fp8.kg"), defines).at(0)),
+            .bindings = {weight, levels_of(weight), scales_of(weight)}};
   }
 
   static Binding field(const std::string& name) { return {.kind = Binding::Kind::kField, .name = name}; }
@@ -153,8 +178,10 @@ class Binder {
       stages[signature_of(parsed).name] = add_stage(std::move(part), plan.layers);
     }
     for (Pass& pass : plan.passes) pass.stages.push_back(stages.at("pick"));
+    for (Pass& pass : plan.fp8 ? plan.fp8->passes : std::span<Pass>()) pass.stages.push_back(stages.at("pick"));
     plan.sampling = {
         .rank = stages.at("rank"), .edit = stages.at("edit"), .draw = stages.at("draw"), .report = stages.at("report")};
+    plan.accept = stages.at("accept");
     plan.advance = stages.at("advance");
     plan.read = stages.at("read");
   }
@@ -171,7 +198,9 @@ class Binder {
 
 }  // namespace
 
-BoundModel bind_model(const Model& model, const std::string& program) { return Binder(model, program).bind(); }
+BoundModel bind_model(const Model& model, const BindOptions& options) {
+  return Binder(model, options.program).bind(options.fp8_prefill);
+}
 
 std::string plan_in(const Source& source) {
   const size_t mark = source.text().rfind(kPlanMark);

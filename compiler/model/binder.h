@@ -12,8 +12,13 @@ struct BoundModel {
   ModelPlan plan;
 };
 
-/// `program` is the path of a `.kg` file. If it is empty, the one that is built in for the file's architecture is used.
-BoundModel bind_model(const Model& model, const std::string& program);
+struct BindOptions {
+  /// The path of a `.kg` file. If it is empty, the one that is built in for the file's architecture is used.
+  std::string program;
+  bool fp8_prefill = false;  ///< Adds the kernels of Fp8Prefill.
+};
+
+BoundModel bind_model(const Model& model, const BindOptions& options);
 
 /// The plan that the source of a bound model holds, as JSON. For any other source it is empty.
 std::string plan_in(const Source& source);

@@ -38,6 +38,10 @@ GgufScalar checked(const GgufFiles& files, const std::string& key, GgufScalar va
 
 }  // namespace
 
+Binding levels_of(const Binding& weight) { return {.kind = Binding::Kind::kCopy, .name = weight.name + ".levels"}; }
+
+Binding scales_of(const Binding& weight) { return {.kind = Binding::Kind::kCopy, .name = weight.name + ".scales"}; }
+
 std::string Trace::tensor_name(const std::string& name) const {
   return occasion_.layer < 0 ? name : strf("blk.{}.{}", occasion_.layer, name);
 }
@@ -68,6 +72,24 @@ Parsed Trace::weight(const Arguments& arguments) {
   }
   return input({.kind = Binding::Kind::kWeight, .name = std::string(tensor.name), .form = form_of(tensor)},
                {.name = as_identifier(name), .type = *tensor.type, .shape = shape, .role = Parameter::kConst});
+}
+
+Results Trace::fp8_copy(const Parsed& weight) {
+  // A smaller matrix takes little of the time, and is often a gate that every error shows in.
+  constexpr int64_t kShortestSide = 128;
+  // The tensor cores take rows in units of so many bytes.
+  constexpr int64_t kRowUnit = 16;
+  if (!kernel()[weight.id].is(ops::kParameter) || binding_of(weight.id).kind != Binding::Kind::kWeight)
+    throw RuleError("fp8_copy takes a whole weight", "give it what weight(name) returns, and slice the copy");
+  const Shape shape = kernel()[weight.id].shape;
+  if (occasion_.fp8_tokens == 0 || occasion_.layer < 0 || shape.size() != 2 ||
+      std::min(shape[0].number, shape[1].number) < kShortestSide || shape[1].number % kRowUnit != 0)
+    return {{}, {}};
+  const Binding source = binding_of(weight.id);
+  const std::string name = kernel().signature.parameters[kernel()[weight.id].integer].name;
+  return {input(levels_of(source),
+                {.name = name + "_levels", .type = DType::kF8e4m3, .shape = shape, .role = Parameter::kConst}),
+          input(scales_of(source), {.name = name + "_scales", .shape = {shape[0]}, .role = Parameter::kConst})};
 }
 
 Parsed Trace::key(const Arguments& arguments) {
@@ -126,6 +148,8 @@ void Trace::add_file_calls() {
   auto& calls = built_ins_.calls;
   calls["weight"] = {{{"name", kText}, {.name = "shape", .kind = kShape, .required = false}},
                      [this](const Arguments& arguments) { return Results{weight(arguments)}; }};
+  calls["fp8_copy"] = {{{"weight", kTensor}},
+                       [this](const Arguments& arguments) { return fp8_copy(arguments[0].value); }};
   calls["has"] = {{{"name", kText}}, [this](const Arguments& arguments) {
                     const GgufTensor* tensor = model_.find(tensor_name(*arguments[0].value.text));
                     return Results{truth_value(builder_, tensor != nullptr)};

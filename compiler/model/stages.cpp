@@ -135,6 +135,8 @@ class KernelWriter {
       const bool by_sequence = binding.kind == Binding::Kind::kState ||
                                (binding.kind == Binding::Kind::kField && binding.name == fields::kLengths);
       if (by_sequence && trace_.occasion().decoding) limit("T", kMostSequences);
+      if (binding.kind == Binding::Kind::kCopy)
+        signature_.symbols[*signature_.find_symbol("T")].min = trace_.occasion().fp8_tokens;
       if (binding.kind != Binding::Kind::kCache) continue;
       limit("N", std::max<int64_t>(most_pages(shape[2].number), 1));
       windows.insert(binding.window);

@@ -12,6 +12,8 @@ struct Occasion {
   int layer = -1;  ///< Or -1 outside the layers.
   DType cache = DType::kF16;
   bool decoding = false;  ///< Each sequence has one token.
+  /// For the pass that takes fp8 copies of the weights, its fewest tokens. Otherwise 0.
+  int64_t fp8_tokens = 0;
 };
 
 class Trace {
@@ -49,6 +51,7 @@ class Trace {
   void add_file_calls();
   std::string tensor_name(const std::string& name) const;
   Parsed weight(const Arguments& arguments);
+  Results fp8_copy(const Parsed& weight);
   std::string keys_behind(const std::vector<int64_t>& wanted, const std::vector<int64_t>& found) const;
   Parsed key(const Arguments& arguments);
   Parsed setting(const Arguments& arguments);
@@ -74,6 +77,10 @@ class Trace {
   bool cache_fits_ = true;
   std::optional<Error> refusal_;  ///< Of the file, as it was before the parser added the calls that led to it.
 };
+
+/// The two parts of a weight's fp8 copy.
+Binding levels_of(const Binding& weight);
+Binding scales_of(const Binding& weight);
 
 /// `text` with _ in the place of all that a name cannot hold.
 std::string as_identifier(std::string_view text);

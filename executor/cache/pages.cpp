@@ -27,7 +27,7 @@ size_t Pages::resumable_pages(const std::vector<CachedPrefix*>& path) {
   for (int64_t count = 1; count <= std::ssize(path); count++) {
     const std::vector<int32_t>& pages = path[count - 1]->pages;
     const int32_t state = pages[tree_.state_pool()];
-    bool usable = !capacity_.recurrent || (state >= 0 && (states().is_held(state) || has_spare_state()));
+    bool usable = !capacity_.recurrent || (state >= 0 && (states().is_held(state) || spare_states() > 0));
     for (size_t pool = 0; pool < pools(); pool++) {
       if (pages[pool] < 0) whole_from[pool] = count;
       usable &= whole_from[pool] <= first_seen_page(count * kPageTokens, capacity_.windows[pool]);
@@ -61,7 +61,7 @@ int64_t Pages::resume(SequenceId id, std::span<const Token> tokens) {
 void Pages::release_behind_window(size_t pool) {
   for (auto& [id, sequence] : sequences_) {
     std::vector<int32_t>& table = sequence.tables[pool];
-    const int64_t end = first_seen_page(sequence.length, capacity_.windows[pool]);
+    const int64_t end = first_seen_page(sequence.settled_length.value_or(sequence.length), capacity_.windows[pool]);
     int64_t first = end;
     while (first > 0 && table[first - 1] >= 0) first--;
     for (int64_t page = first; page < end; page++) tree_.pool(pool).release(table[page]);
@@ -71,16 +71,28 @@ void Pages::release_behind_window(size_t pool) {
 std::vector<Pages::Move> Pages::move_states(std::span<const Growth> pass) {
   std::vector<Move> moves(pass.size());
   if (!capacity_.recurrent) return moves;
+  // A checkpoint is only a saving, so it leaves the spare slots to those that cannot do without.
+  const int64_t promised = std::ranges::count_if(pass, &Growth::tentative);
   for (size_t i = 0; i < pass.size(); i++) {
     Sequence& sequence = sequences_.at(pass[i].sequence);
-    const bool goes_on = sequence.length > 0 && sequence.resumed_state < 0;
-    moves[i].from = goes_on ? sequence.state : sequence.resumed_state;
-    // A checkpoint costs no copy: the pass writes to another slot than it reads.
-    if (goes_on && pass[i].checkpoint != Checkpoint::kNone && has_spare_state()) {
-      sequence.saved_states.push_back({.length = sequence.length, .slot = sequence.state, .kind = pass[i].checkpoint});
+    const bool goes_on = sequence.reads_own_state();
+    const int32_t from = goes_on ? sequence.state : sequence.resumed_state;
+    const bool may_return = pass[i].tentative && !sequence.settled_length && from >= 0;
+    const bool saves = goes_on && pass[i].checkpoint != Checkpoint::kNone && (may_return || spare_states() > promised);
+    if (may_return) {
+      sequence.settled_state = from;
+      states().hold(from);
+    }
+    if (saves) {
+      sequence.saved_states.push_back({.length = sequence.length, .slot = from, .kind = pass[i].checkpoint});
+      states().hold(from);
+    }
+    // Keeping a state costs no copy: the pass writes to another slot than it reads.
+    if (goes_on && (may_return || saves)) {
+      states().release(sequence.state);
       sequence.state = tree_.take(tree_.state_pool());
     }
-    moves[i].to = sequence.state;
+    moves[i] = {.from = from, .to = sequence.state};
   }
   // Only now, or one sequence could be given a slot that another reads in this pass.
   for (const Growth& growth : pass) states().release(sequences_.at(growth.sequence).resumed_state);
@@ -99,12 +111,25 @@ std::vector<Pages::Move> Pages::extend(std::span<const Growth> pass) {
   std::vector<Move> moves = move_states(pass);
   for (const Growth& growth : pass) {
     Sequence& sequence = sequences_.at(growth.sequence);
+    if (growth.tentative && !sequence.settled_length) sequence.settled_length = sequence.length;
     sequence.length += growth.tokens;
     for (size_t pool = 0; pool < pools(); pool++)
       while (std::ssize(sequence.tables[pool]) < ceil_div(sequence.length, kPageTokens))
         sequence.tables[pool].push_back(tree_.take(pool));
   }
   return moves;
+}
+
+void Pages::settle(SequenceId id, int64_t length) {
+  Sequence& sequence = sequences_.at(id);
+  const std::optional<int64_t> settled = std::exchange(sequence.settled_length, std::nullopt);
+  if (!settled) return;
+  ensure(length >= *settled, "a sequence takes back a token that was settled");
+  if (length < sequence.length) {
+    shorten(sequence, capacity_.recurrent ? *settled : length);
+    sequence.resumed_state = std::exchange(sequence.settled_state, -1);
+  }
+  states().release(sequence.settled_state);
 }
 
 void Pages::share_states(Sequence& sequence) {
@@ -156,6 +181,7 @@ void Pages::release(SequenceId id) {
     for (int32_t& page : sequence.tables[pool]) tree_.pool(pool).release(page);
   states().release(sequence.state);
   states().release(sequence.resumed_state);
+  states().release(sequence.settled_state);
   for (SavedState& saved : sequence.saved_states) states().release(saved.slot);
   sequences_.erase(entry);
 }
@@ -166,10 +192,10 @@ void Pages::truncate(SequenceId id, int64_t length) {
   bool can_keep = length > 0 && !capacity_.recurrent;
   for (size_t pool = 0; pool < pools(); pool++)
     can_keep &= sequence.tables[pool][first_seen_page(length, capacity_.windows[pool])] >= 0;
-  if (!can_keep) {
-    release(id);
-    return;
-  }
+  can_keep ? shorten(sequence, length) : release(id);
+}
+
+void Pages::shorten(Sequence& sequence, int64_t length) {
   sequence.length = length;
   for (size_t pool = 0; pool < pools(); pool++)
     for (std::vector<int32_t>& table = sequence.tables[pool]; std::ssize(table) > ceil_div(length, kPageTokens);

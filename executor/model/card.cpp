@@ -2,6 +2,7 @@
 #include "executor/model/card.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "formats/model_fit.h"
 #include "support/error.h"
@@ -10,10 +11,6 @@ namespace kgen {
 namespace {
 
 using Kind = Binding::Kind;
-
-[[noreturn]] void bad_plan(const std::string& why) {
-  fail(Fault::kInvalidArtifact, "the bundle's model plan {}. Make the bundle again with `kgen model`", why);
-}
 
 int kernel_index(const Bundle& bundle, const std::string& name, kgen_kernel_info& info) {
   int count = 0;
@@ -27,6 +24,10 @@ int kernel_index(const Bundle& bundle, const std::string& name, kgen_kernel_info
 
 }  // namespace
 
+void bad_plan(const std::string& why) {
+  fail(Fault::kInvalidArtifact, "the bundle's model plan {}. Make the bundle again with `kgen model`", why);
+}
+
 int64_t bytes_of(const kgen_argument& argument) {
   if (argument.rank < 0) return 0;
   return bytes_of(static_cast<DType>(argument.type), element_count(std::span(argument.shape, argument.rank)));
@@ -38,7 +39,9 @@ Card::Card(const Part& part, const Bundle& bundle, const Device& device)
     if (pass.cache != part.cache) continue;
     passes_.push_back(&pass);
     for (const Stage& stage : stages_of(pass)) add_stage(stage, bundle);
+    note_next_weights(stages_of(pass));
   }
+  if (part.fp8) add_fp8_prefill(bundle);
   for (const Stage& stage : sampling_stages()) add_stage(stage, bundle);
   add_stage(part.plan.advance, bundle);
   add_stage(part.plan.read, bundle);
@@ -47,7 +50,9 @@ Card::Card(const Part& part, const Bundle& bundle, const Device& device)
 std::vector<Stage> Card::sampling_stages() const {
   const std::optional<SamplingStages>& stages = part_.plan.sampling;
   if (!stages || !has_logits()) return {};
-  return {stages->rank, stages->edit, stages->draw, stages->report};
+  std::vector<Stage> all = {stages->rank, stages->edit, stages->draw, stages->report};
+  if (part_.plan.accept) all.push_back(*part_.plan.accept);
+  return all;
 }
 
 void Card::add_stage(const Stage& stage, const Bundle& bundle) {
@@ -77,6 +82,57 @@ void Card::add_stage(const Stage& stage, const Bundle& bundle) {
   }
 }
 
+/// A stage's weights mostly lie together, and the longest such run counts. Stacks of experts are left out, since the
+/// pass decides which of those are read.
+Card::Range Card::streamed_by(const Stage& stage) const {
+  std::map<int64_t, int64_t> sizes;
+  bool has_matrix = false;
+  for (const size_t id : stage.bindings) {
+    const Binding& binding = part_.plan.bindings[id];
+    if (binding.kind != Kind::kWeight) continue;
+    const GgufTensor& weight = part_.model.weight(binding.name);
+    has_matrix |= weight.shape.size() == 2;
+    if (weight.shape.size() <= 2) sizes[weight_offsets_.at(id)] = round_up(std::ssize(weight.bytes), kRangeAlignment);
+  }
+  Range longest{};
+  Range run{};
+  for (const auto& [offset, bytes] : sizes) {
+    if (std::cmp_not_equal(offset - run.offset, run.bytes)) run = {.offset = offset};
+    run.bytes += bytes;
+    if (run.bytes > longest.bytes) longest = run;
+  }
+  return has_matrix ? longest : Range{};
+}
+
+/// The largest of a stage's stacks of experts; no bytes if it has none.
+Card::NextWeights Card::experts_of(const Stage& stage) const {
+  NextWeights largest{};
+  for (const size_t id : stage.bindings) {
+    const Binding& binding = part_.plan.bindings[id];
+    if (binding.kind != Kind::kWeight) continue;
+    const GgufTensor& weight = part_.model.weight(binding.name);
+    const int64_t experts = part_.model.experts_in(weight.shape);
+    if (experts > 0 && weight.bytes.size() > largest.range.bytes)
+      largest = {.range = {.offset = weight_offsets_.at(id), .bytes = weight.bytes.size()},
+                 .experts = static_cast<uint32_t>(experts)};
+  }
+  return largest;
+}
+
+/// A stage with no matrix, such as attention, leaves the memory idle, so the stage before it looks past it. Only a
+/// stage that has experts itself knows which of the following stage's are read.
+void Card::note_next_weights(std::span<const Stage> stages) {
+  Range next{};
+  NextWeights following_experts{};
+  for (const Stage& stage : std::views::reverse(stages)) {
+    const NextWeights own_experts = experts_of(stage);
+    const bool knows_experts = own_experts.experts > 0 && following_experts.experts > 0;
+    next_weights_[&stage] = knows_experts ? following_experts : NextWeights{.range = next};
+    following_experts = own_experts;
+    if (const Range own = streamed_by(stage); own.bytes > 0) next = own;
+  }
+}
+
 void Card::load(const Capacity& capacity, const std::function<void(size_t)>& copied) {
   const auto table_of = [&](size_t id) {
     return rope_table(part_.model, part_.plan.bindings[id].rope, capacity.context);
@@ -92,6 +148,7 @@ void Card::load(const Capacity& capacity, const std::function<void(size_t)>& cop
   scratch_start_ = scratch_.pointer<char>();
   states_start_ = states_.pointer<char>();
   weights_.upload(device_, copied);
+  if (!copy_stages_.empty()) make_copies();
 }
 
 std::span<const Stage> Card::stages_of(const Pass& pass) const {
@@ -100,6 +157,7 @@ std::span<const Stage> Card::stages_of(const Pass& pass) const {
 }
 
 const Pass& Card::pass_for(const PassShape& shape) const {
+  if (fp8_pass_ && shape.packed && shape.tokens >= part_.plan.fp8->fewest_tokens) return *fp8_pass_;
   for (const Pass* pass : passes_) {
     if (pass->guard == Pass::Guard::kAny) return *pass;
     if (!shape.packed && (pass->guard == Pass::Guard::kOneTokenEach || shape.tokens == 1)) return *pass;
@@ -161,6 +219,11 @@ const void* Card::field(const Binding& binding, const PassShape& shape, const Ta
 
 void Card::bind(Call& call, const PassShape& shape, const TableLayout& layout, const Offsets& buffers) const {
   const Stage& stage = *call.stage;
+  call.hints = {};
+  if (const auto next = next_weights_.find(&stage); next != next_weights_.end())
+    call.hints = {.next = weights_.start() + next->second.range.offset,
+                  .next_bytes = next->second.range.bytes,
+                  .next_experts = next->second.experts};
   for (size_t i = 0; i < stage.bindings.size(); i++) {
     const size_t id = stage.bindings[i];
     const Binding& binding = part_.plan.bindings[id];
@@ -168,6 +231,10 @@ void Card::bind(Call& call, const PassShape& shape, const TableLayout& layout, c
     switch (binding.kind) {
       case Kind::kWeight:
       case Kind::kRopeDivisors: value.pointer = weights_.start() + weight_offsets_.at(id); break;
+      case Kind::kCopy:
+        if (!copy_offsets_.contains(id)) bad_plan(strf("takes '{}', which it does not make", printable(binding.name)));
+        value.pointer = copies_start_ + copy_offsets_.at(id);
+        break;
       case Kind::kBuffer: value.pointer = scratch_start_ + buffers.at(id); break;
       case Kind::kCache:
       case Kind::kState: value.pointer = states_start_ + state_plan_.offsets.at(id); break;
@@ -209,6 +276,7 @@ void Card::for_each_call(const PassShape& shape, Stages which, const std::functi
     if (shape.edits > 0) visit(sampling->edit, scratch_plan_.sampling_buffers);
     shape.draws ? visit(sampling->draw, scratch_plan_.sampling_buffers) : visit(stage, buffers);
     if (shape.ranks) visit(sampling->report, scratch_plan_.sampling_buffers);
+    if (shape.verifies) visit(part_.plan.accept.value(), scratch_plan_.sampling_buffers);
   }
   if (which == Stages::kAll && shape.is_decode()) visit(part_.plan.advance, scratch_plan_.read_buffers);
 }
@@ -218,10 +286,12 @@ void Card::enqueue(const PassShape& shape, Stages which, const Stream& stream) c
 }
 
 void Card::enqueue(const Call& call, const Stream& stream) const {
-  call.kernel->kernel.launch(stream, call.arguments,
-                             {.workspace = scratch_start_ + scratch_plan_.workspace,
-                              .workspace_bytes = static_cast<uint64_t>(scratch_plan_.workspace_bytes),
-                              .dims = call.dims.data()});
+  const auto own = scratch_plan_.workspaces.find(call.stage);
+  const Range& workspace = own != scratch_plan_.workspaces.end() ? own->second : scratch_plan_.other_workspace;
+  call.kernel->kernel.launch(
+      stream, call.arguments,
+      {.workspace = scratch_start_ + workspace.offset, .workspace_bytes = workspace.bytes, .dims = call.dims.data()},
+      call.hints);
 }
 
 }  // namespace kgen

@@ -20,7 +20,11 @@ struct Call {
   const LoadedKernel* kernel;
   std::vector<kgen_argument> arguments;
   std::vector<int64_t> dims;
+  kgen_launch_hints hints = {};
 };
+
+/// Refuses a plan that is damaged. `why` follows "the bundle's model plan".
+[[noreturn]] void bad_plan(const std::string& why);
 
 /// Of a tensor argument.
 int64_t bytes_of(const kgen_argument& argument);
@@ -34,6 +38,7 @@ class Card {
     /// As Stage counts them, so the first card starts at -1 and the last one ends after the logits.
     int first_layer;
     int end_layer;
+    bool fp8 = false;  ///< Whether long passes are those of the plan's Fp8Prefill.
   };
   /// Loads the kernels, and allocates nothing.
   Card(const Part& part, const Bundle& bundle, const Device& device);
@@ -41,6 +46,8 @@ class Card {
   const Device& device() const { return device_; }
   const Stream& stream() const { return stream_; }
   int64_t weight_bytes() const { return weights_.bytes(); }
+  /// Of the fp8 copies.
+  int64_t copy_bytes() const { return copy_layout_.bytes; }
   int64_t state_bytes(const Capacity& capacity) const { return plan_states(capacity).bytes; }
   int64_t scratch_bytes(const Capacity& capacity) const { return plan_scratch(capacity).bytes; }
   /// `copied` hears of the bytes of each piece of the weights.
@@ -81,6 +88,15 @@ class Card {
  private:
   using Offsets = std::map<size_t, int64_t>;  ///< By binding.
 
+  struct Range {
+    int64_t offset;
+    uint64_t bytes;
+  };
+  /// As in `kgen_launch_hints`.
+  struct NextWeights {
+    Range range;
+    uint32_t experts;
+  };
   struct StatePlan {
     Offsets offsets;
     int64_t bytes = 0;
@@ -90,8 +106,8 @@ class Card {
     int64_t ids = 0;
     int64_t picks = 0;
     int64_t logits = 0;
-    int64_t workspace = 0;
-    int64_t workspace_bytes = 0;
+    std::map<const Stage*, Range> workspaces;  ///< Of the stages of the passes, among their buffers.
+    Range other_workspace{};                   ///< Of all other stages.
     std::map<const Pass*, Offsets> buffers;
     Offsets read_buffers;
     Offsets sampling_buffers;
@@ -100,6 +116,9 @@ class Card {
 
   // card.cpp
   void add_stage(const Stage& stage, const Bundle& bundle);
+  Range streamed_by(const Stage& stage) const;
+  NextWeights experts_of(const Stage& stage) const;
+  void note_next_weights(std::span<const Stage> stages);
   std::span<const Stage> stages_of(const Pass& pass) const;
   const Pass& pass_for(const PassShape& shape) const;
   int64_t stream_offset(const PassShape& shape, int layer) const;
@@ -111,6 +130,10 @@ class Card {
   /// Those that this card has, in their order.
   std::vector<Stage> sampling_stages() const;
 
+  // card_fp8.cpp
+  void add_fp8_prefill(const Bundle& bundle);
+  void make_copies();
+
   // card_memory.cpp
   StatePlan plan_states(const Capacity& capacity) const;
   ScratchPlan plan_scratch(const Capacity& capacity) const;
@@ -119,9 +142,14 @@ class Card {
   const Device& device_;
   Stream stream_;
   std::vector<const Pass*> passes_;  ///< Those for the type of the cache.
+  const Pass* fp8_pass_ = nullptr;   ///< The last of them, where there is one.
+  std::vector<Stage> copy_stages_;
   std::map<std::string, LoadedKernel> kernels_;
   Weights weights_;
   Offsets weight_offsets_;
+  RangeList copy_layout_;
+  Offsets copy_offsets_;
+  std::map<const Stage*, NextWeights> next_weights_;  ///< The weights that are streamed after each stage.
   std::map<size_t, std::vector<double>> rope_divisors_;
   std::map<size_t, float> scalars_;
   Capacity capacity_;
@@ -129,8 +157,10 @@ class Card {
   ScratchPlan scratch_plan_;
   Buffer states_;
   Buffer scratch_;
+  Buffer copies_;
   char* states_start_ = nullptr;
   char* scratch_start_ = nullptr;
+  char* copies_start_ = nullptr;
 };
 
 }  // namespace kgen

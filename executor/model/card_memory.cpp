@@ -9,11 +9,35 @@ struct Lifetime {
   size_t first;  ///< The index of a stage.
   size_t last;
   int64_t bytes;
+  int64_t crowd = 0;  ///< The live bytes of the most crowded stage of its life.
 };
 
-/// Places the largest first, each at the lowest offset that is free for all its life. Gives the bytes that all take.
+/// A stage's call at its largest.
+struct SizedCall {
+  explicit SizedCall(Call shaped)
+      : call(std::move(shaped)),
+        workspace_bytes(static_cast<int64_t>(call.kernel->kernel.workspace_bytes(call.dims))) {}
+
+  Call call;
+  int64_t workspace_bytes;
+};
+
+/// Those of the most crowded stage come first, since it decides the total, and within a stage the largest.
+void sort_for_placing(std::vector<Lifetime>& lifetimes) {
+  std::vector<int64_t> live_bytes;  // For each stage.
+  for (const Lifetime& life : lifetimes) {
+    live_bytes.resize(std::max(live_bytes.size(), life.last + 1));
+    for (size_t stage = life.first; stage <= life.last; stage++) live_bytes[stage] += life.bytes;
+  }
+  for (Lifetime& life : lifetimes)
+    life.crowd = std::ranges::max(std::span(live_bytes).subspan(life.first, life.last + 1 - life.first));
+  std::ranges::sort(lifetimes, {},
+                    [](const Lifetime& life) { return std::tuple(-life.crowd, -life.bytes, life.binding); });
+}
+
+/// Places each at the lowest offset that is free for all its life. Gives the bytes that all take.
 int64_t place_buffers(std::vector<Lifetime> lifetimes, int64_t start, std::map<size_t, int64_t>& offsets) {
-  std::ranges::sort(lifetimes, {}, [](const Lifetime& life) { return std::pair(-life.bytes, life.binding); });
+  sort_for_placing(lifetimes);
   std::vector<std::vector<std::pair<int64_t, int64_t>>> taken;  // For each stage, the ranges that are in use.
   int64_t end = start;
   for (const Lifetime& life : lifetimes) {
@@ -73,24 +97,33 @@ Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
   plan.picks = layout.take(2 * sizeof(PickRecord));
   plan.logits = layout.take(has_logits() ? capacity.rows() * part_.plan.vocabulary * 4 : 0);
 
+  // A stage's workspace is a buffer that lives for that stage alone. It is numbered after the bindings.
+  const size_t first_workspace = part_.plan.bindings.size();
   const auto find_lifetimes = [&](std::span<const Stage> stages, const PassShape& shape) {
     std::map<size_t, Lifetime> lives;
-    std::map<std::string_view, Call> sized;  // By kernel, since layers share theirs.
+    std::map<std::string_view, SizedCall> sized;  // By kernel, since layers share theirs.
     for (size_t s = 0; s < stages.size(); s++) {
       const Stage& stage = stages[s];
       const auto has_cache = [&](size_t id) { return part_.plan.bindings[id].kind == Binding::Kind::kCache; };
-      if (!sized.contains(stage.kernel) || std::ranges::any_of(stage.bindings, has_cache)) {
-        const Call& call = sized[stage.kernel] = shaped(stage, shape, capacity);
-        const auto bytes = static_cast<int64_t>(call.kernel->kernel.workspace_bytes(call.dims));
-        plan.workspace_bytes = std::max(plan.workspace_bytes, bytes);
-      }
+      if (!sized.contains(stage.kernel) || std::ranges::any_of(stage.bindings, has_cache))
+        sized.insert_or_assign(stage.kernel, SizedCall(shaped(stage, shape, capacity)));
+      const auto& [call, workspace_bytes] = sized.at(stage.kernel);
+      lives[first_workspace + s] = {.binding = first_workspace + s, .first = s, .last = s, .bytes = workspace_bytes};
       for (size_t i = 0; i < stage.bindings.size(); i++) {
         const size_t id = stage.bindings[i];
         if (part_.plan.bindings[id].kind != Binding::Kind::kBuffer) continue;
         Lifetime& life = lives.try_emplace(id, Lifetime{.binding = id, .first = s}).first->second;
         life.last = s;
-        life.bytes = std::max(life.bytes, bytes_of(sized.at(stage.kernel).arguments[i]));
+        life.bytes = std::max(life.bytes, bytes_of(call.arguments[i]));
       }
+    }
+    return lives;
+  };
+  const auto outside_passes = [&](std::span<const Stage> stages, const PassShape& shape) {
+    std::map<size_t, Lifetime> lives = find_lifetimes(stages, shape);
+    for (size_t s = 0; s < stages.size(); s++) {
+      const auto bytes = static_cast<uint64_t>(lives.extract(first_workspace + s).mapped().bytes);
+      plan.other_workspace.bytes = std::max(plan.other_workspace.bytes, bytes);
     }
     return lives;
   };
@@ -101,12 +134,14 @@ Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
   };
 
   // `advance` may run between a pass and the reading of its output, so these two stages keep buffers of their own.
-  find_lifetimes({&part_.plan.advance, 1}, largest_shape(Pass::Guard::kOneTokenEach, capacity));
-  layout.bytes = place(find_lifetimes({&part_.plan.read, 1}, {}), layout.bytes, plan.read_buffers);
+  outside_passes({&part_.plan.advance, 1}, largest_shape(Pass::Guard::kOneTokenEach, capacity));
+  layout.bytes = place(outside_passes({&part_.plan.read, 1}, {}), layout.bytes, plan.read_buffers);
+  // The copies are made before any pass, and need only a workspace.
+  outside_passes(copy_stages_, {});
   // The sampling stages run once the logits are there, so they may take the place of a pass's buffers.
   PassShape sampled = largest_shape(Pass::Guard::kAny, capacity);
-  sampled.rows = capacity.sequences;
-  int64_t end = place(find_lifetimes(sampling_stages(), sampled), layout.bytes, plan.sampling_buffers);
+  sampled.rows = capacity.drawn_rows();
+  int64_t end = place(outside_passes(sampling_stages(), sampled), layout.bytes, plan.sampling_buffers);
   for (const Pass* pass : passes_) {
     const std::span<const Stage> stages = stages_of(*pass);
     std::map<size_t, Lifetime> lives = find_lifetimes(stages, largest_shape(pass->guard, capacity));
@@ -117,9 +152,13 @@ Card::ScratchPlan Card::plan_scratch(const Capacity& capacity) const {
     }
     lives.at(pass->streams[std::min(part_.end_layer, part_.plan.layers)]).last = stages.size();
     end = std::max(end, place(lives, layout.bytes, plan.buffers[pass]));
+    for (size_t s = 0; s < stages.size(); s++) {
+      plan.workspaces[&stages[s]] = {.offset = plan.buffers[pass].at(first_workspace + s),
+                                     .bytes = static_cast<uint64_t>(lives.at(first_workspace + s).bytes)};
+    }
   }
-  plan.workspace = end;
-  plan.bytes = end + plan.workspace_bytes + kRangeAlignment;
+  plan.other_workspace.offset = end;
+  plan.bytes = end + static_cast<int64_t>(plan.other_workspace.bytes) + kRangeAlignment;
   return plan;
 }
 

@@ -6,6 +6,7 @@
 #include "support/files.h"
 #include "support/process.h"
 #include "support/text.h"
+#include "targets/targets.h"
 
 namespace kgen {
 
@@ -27,6 +28,12 @@ std::vector<Device> open_devices(const std::string& list) {
   std::vector<Device> devices;
   for (const std::string& name : device_names(list)) devices.emplace_back(name.empty() ? nullptr : name.c_str());
   return devices;
+}
+
+bool has_fp8_tensor_cores(const Device& device) {
+  const kgen_device_info card = device.info();
+  const auto has_fp8 = [](const Target* target) { return target->features.has(Feature::kFp8); };
+  return std::ranges::any_of(candidates_for({card.capability_major, card.capability_minor}), has_fp8);
 }
 
 std::vector<int64_t> free_bytes_of(std::span<const Device> devices) {

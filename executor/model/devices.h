@@ -12,6 +12,8 @@ std::vector<std::string> device_names(const std::string& list);
 
 std::vector<Device> open_devices(const std::string& list);
 
+bool has_fp8_tensor_cores(const Device& device);
+
 /// The free bytes of each device. One that is named several times shares them out.
 std::vector<int64_t> free_bytes_of(std::span<const Device> devices);
 

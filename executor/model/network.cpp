@@ -38,22 +38,44 @@ Network::Network(const Model& model, const ModelOptions& options) : model_(model
   const Bundle bundle(path);
   read_plan(bundle, strf("'{}'", path), options.cache);
 
-  const std::vector<int> ends = layer_ends(options, devices);
-  devices_.reserve(devices.size());
-  int first = -1;
+  const std::vector<int> all_ends = layer_ends(options, devices);
+  std::vector<int> ends;
   for (size_t i = 0; i < devices.size(); i++) {
-    if (ends[i] <= std::max(first, 0)) continue;
-    const int end = ends[i] == plan_.layers ? plan_.layers + 1 : ends[i];
-    const Card::Part part{
-        .model = model, .plan = plan_, .cache = options.cache, .first_layer = first, .end_layer = end};
-    cards_.emplace_back(part, bundle, devices_.emplace_back(std::move(devices[i])));
-    first = end;
+    if (all_ends[i] <= (ends.empty() ? 0 : ends.back())) continue;
+    ends.push_back(all_ends[i]);
+    devices_.push_back(std::move(devices[i]));
   }
-  plan_capacity(options);
+  if (options.fp8_prefill) {
+    std::string obstacle = obstacle_to_fp8(options, bundle, path);
+    if (obstacle.empty()) {
+      make_cards(options, bundle, ends, /*fp8=*/true);
+      obstacle = plan_capacity_with_copies(options);
+    }
+    if (!obstacle.empty()) {
+      options.warn(strf("--prefill fp8 has no effect, and prefill is as usual: {}", obstacle));
+      cards_.clear();
+    }
+  }
+  if (cards_.empty()) {
+    make_cards(options, bundle, ends, /*fp8=*/false);
+    plan_capacity(options);
+  }
 
   size_t done = 0;
   const auto total = static_cast<size_t>(weight_bytes());
   for (Card& card : cards_) card.load(capacity_, [&](size_t bytes) { options.progress(done += bytes, total); });
+}
+
+/// `ends` has the first layer that each of the devices does not take.
+void Network::make_cards(const ModelOptions& options, const Bundle& bundle, const std::vector<int>& ends, bool fp8) {
+  int first = -1;
+  for (size_t i = 0; i < devices_.size(); i++) {
+    const int end = ends[i] == plan_.layers ? plan_.layers + 1 : ends[i];
+    const Card::Part part{
+        .model = model_, .plan = plan_, .cache = options.cache, .first_layer = first, .end_layer = end, .fp8 = fp8};
+    cards_.emplace_back(part, bundle, devices_[i]);
+    first = end;
+  }
 }
 
 void Network::read_plan(const Bundle& bundle, const std::string& name, DType cache) {
@@ -98,6 +120,10 @@ std::string Network::device_name() const {
 
 int64_t Network::weight_bytes() const {
   return sum_over(cards_, [](const Card& card) { return card.weight_bytes(); });
+}
+
+int64_t Network::copy_bytes() const {
+  return sum_over(cards_, [](const Card& card) { return card.copy_bytes(); });
 }
 
 int64_t Network::cache_bytes() const {

@@ -15,9 +15,14 @@ struct ModelOptions {
   int64_t chunk = 0;  ///< Tokens of one prefill pass; 0 chooses.
   DType cache = DType::kF16;
   bool graphs = true;
+  /// Long passes multiply fp8 copies of the weights. Where that cannot be, there is a warning, and they do not.
+  bool fp8_prefill = false;
   /// Someone waits for each token. The graphs of short prompts are then captured at load, and unless `chunk` is given,
   /// prompts are read in short passes while a reply is being written.
   bool interactive = false;
+  int64_t drafts = 0;          ///< The most tokens that are drafted for a sequence in one pass; 0 is no speculation.
+  std::string draft_model;     ///< The path of the model that drafts. With none, drafts come from n-grams.
+  std::string draft_kernels;   ///< As `kernels`, for that model.
   std::vector<double> shares;  ///< Of the layers, for each device. Empty splits them by free memory.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   Progress progress = [](size_t, size_t) {};
@@ -42,6 +47,7 @@ class Network {
 
   // Of all cards together.
   int64_t weight_bytes() const;
+  int64_t copy_bytes() const;  ///< Of the fp8 copies; 0 where prefill is as usual.
   int64_t cache_bytes() const;
   int64_t scratch_bytes() const;
 
@@ -49,6 +55,11 @@ class Network {
   // network.cpp
   void read_plan(const Bundle& bundle, const std::string& name, DType cache);
   std::vector<int> layer_ends(const ModelOptions& options, const std::vector<Device>& devices) const;
+  void make_cards(const ModelOptions& options, const Bundle& bundle, const std::vector<int>& ends, bool fp8);
+
+  // network_fp8.cpp
+  std::string obstacle_to_fp8(const ModelOptions& options, const Bundle& bundle, const std::string& path) const;
+  std::string plan_capacity_with_copies(const ModelOptions& options);
 
   // network_memory.cpp
   void plan_capacity(const ModelOptions& options);

@@ -9,9 +9,15 @@ namespace {
 /// Left to the driver, for graphs and for rounding allocations up.
 constexpr int64_t kReserveBytes = 64 << 20;
 constexpr int64_t kSmallestChunk = 64;
-constexpr int64_t kUsualChunk = 2048;
-/// Scratch memory is kept below a twelfth of the weights and the states, unless it is this small anyway.
-constexpr int64_t kSmallScratch = 16 << 20;
+constexpr int64_t kUsualChunk = 4096;
+
+/// A model should take at most a tenth more memory than its weights and its states, the driver's share included. A
+/// small one cannot do so at any speed, and gets a twelfth for its scratch.
+int64_t most_scratch(int64_t held_bytes) {
+  constexpr int64_t kDriverBytes = 48 << 20;
+  constexpr int64_t kSmallScratch = 16 << 20;
+  return std::max({held_bytes / 10 - kDriverBytes, held_bytes / 12, kSmallScratch});
+}
 
 int64_t mib(int64_t bytes) { return ceil_div(bytes, 1 << 20); }
 
@@ -23,7 +29,7 @@ struct Budget {
 
   /// The longest context that fits, up to that of `capacity`, whose scratch memory it assumes.
   int64_t fitting_context(Capacity capacity) const {
-    const int64_t room = free - reserve() - card.weight_bytes() - card.scratch_bytes(capacity);
+    const int64_t room = free - reserve() - card.weight_bytes() - card.copy_bytes() - card.scratch_bytes(capacity);
     if (card.state_bytes(capacity) <= room) return capacity.context;
     int64_t fits = 0;  // Pages, as is the next.
     for (int64_t too_many = capacity.pages(0); too_many - fits > 1;) {
@@ -46,6 +52,8 @@ void check_ranges(const ModelOptions& options, const ModelPlan& plan) {
            plan.most_sequences);
   if (options.chunk < 0 || options.chunk > kMostChunkTokens)
     refuse("a chunk of {} tokens is out of range. Ask for 1 to {}", options.chunk, kMostChunkTokens);
+  if (options.drafts > 0 && !plan.accept)
+    refuse("these kernels cannot verify drafts. Make them again with `kgen model`, or give --draft-max 0");
 }
 
 }  // namespace
@@ -59,23 +67,30 @@ void Network::plan_capacity(const ModelOptions& options) {
   c.sequences = options.sequences;
   c.most_sequences = plan_.most_sequences;
   c.vocabulary = plan_.vocabulary;
+  // The drafts and the token before them make a pass of a power of two, so 16 drafts would cost as much as 31.
+  const bool is_one_too_many = options.drafts >= kFewestVerified && std::has_single_bit<uint64_t>(options.drafts);
+  c.drafts = std::min(is_one_too_many ? options.drafts - 1 : options.drafts, kMostVerified - 1);
   // A lone chat has a checkpoint at the end of its prompt and one in its reply, and needs a third to make the next.
+  // A sequence with drafts keeps its state from before them.
   // Kernels with no sampling stages have room for one state more than their most sequences.
-  c.checkpoints =
-      std::min(3 + c.sequences / 2, (plan_.sampling ? kMostStateSlots : c.most_sequences + 1) - c.sequences);
+  c.checkpoints = std::min(3 + c.sequences / 2 + c.speculating(),
+                           (plan_.sampling ? kMostStateSlots : c.most_sequences + 1) - c.sequences);
   c.context = options.context > 0 ? options.context : std::min(model_.context, plan_.most_context);
   c.chunk = std::max(options.chunk > 0 ? options.chunk : kUsualChunk, c.sequences);
   // A batch's logits, scores and log-probabilities take the same room with any chunk, so they do not count against it.
-  const int64_t batch_bytes = (c.sequences - 1) * c.vocabulary * 3 * int64_t{sizeof(float)};
+  const int64_t batch_bytes = (c.drawn_rows() - 1) * c.vocabulary * 3 * int64_t{sizeof(float)};
   const auto too_large = [&](const Budget& budget) {
     const Card& card = budget.card;
     return card.scratch_bytes(c) - batch_bytes >
-               std::max((card.weight_bytes() + card.state_bytes(c)) / 12, kSmallScratch) ||
+               most_scratch(card.weight_bytes() + card.copy_bytes() + card.state_bytes(c)) ||
            budget.fitting_context(c) < (options.context > 0 ? c.context : std::min(c.context, 4 * c.chunk));
   };
-  while (options.chunk == 0 && c.chunk > std::max(kSmallestChunk, c.sequences) &&
+  const int64_t fewest_tokens = copy_bytes() > 0 ? round_up(plan_.fp8->fewest_tokens, 256) : kSmallestChunk;
+  const int64_t smallest_chunk = std::max(fewest_tokens, c.sequences);
+  if (options.chunk == 0) c.chunk = std::max(c.chunk, smallest_chunk);
+  while (options.chunk == 0 && c.chunk > smallest_chunk &&
          (c.chunk / 2 >= c.context || std::ranges::any_of(budgets, too_large)))
-    c.chunk = std::max(c.chunk / 2, c.sequences);
+    c.chunk = std::max(c.chunk / 2, smallest_chunk);
 
   const auto fitting = [&](const Budget& budget) { return budget.fitting_context(c); };
   const Budget& tightest = *std::ranges::min_element(budgets, {}, fitting);

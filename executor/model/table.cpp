@@ -21,7 +21,7 @@ TableLayout::TableLayout(const PassShape& shape, int64_t pools) {
 
   add(kSeeds, shape.rows * 2);
   for (const char* field : {kRows, kRowStarts, kTemperatures, kTopK, kTopP, kMinP, kRepeatPenalties, kPresencePenalties,
-                            kFrequencyPenalties})
+                            kFrequencyPenalties, kDrafts})
     add(field, shape.rows);
   for (const char* field : {kEditRows, kEditTokens, kEditCounts, kEditBiases}) add(field, shape.edits);
 }
@@ -32,9 +32,15 @@ std::optional<int64_t> TableLayout::find(std::string_view field, int64_t pool) c
   return std::nullopt;
 }
 
+int64_t PickRecord::filled_bytes(const PassShape& shape) {
+  if (shape.ranks) return sizeof(PickRecord);
+  return shape.verifies ? offsetof(PickRecord, best_values) : offsetof(PickRecord, accepted);
+}
+
 std::optional<int64_t> PickRecord::find(std::string_view field) {
   if (field == fields::kBest) return offsetof(PickRecord, best);
   if (field == fields::kBestLogits) return offsetof(PickRecord, best_logits);
+  if (field == fields::kAccepted) return offsetof(PickRecord, accepted);
   if (field == fields::kBestValues) return offsetof(PickRecord, best_values);
   if (field == fields::kLikeliest) return offsetof(PickRecord, likeliest);
   if (field == fields::kLikeliestValues) return offsetof(PickRecord, likeliest_values);

@@ -23,12 +23,15 @@ struct PassShape {
   // The rest matters only to the stages after the layers.
   int64_t rows = 0;  ///< That get logits.
   int64_t edits = 0;
-  bool draws = false;  ///< Otherwise all rows are greedy.
-  bool ranks = false;  ///< Whether a row wants log-probabilities.
+  bool draws = false;     ///< Otherwise all rows are greedy.
+  bool ranks = false;     ///< Whether a row wants log-probabilities.
+  bool verifies = false;  ///< Whether a sequence has drafts. Every token then has a row.
   int parity = 0;  ///< Which of two records takes the picks, so that the host reads one while the card fills the other.
 
   /// Such a pass leaves the next one's table on the card.
   bool is_decode() const { return !packed && rows == sequences; }
+  /// Whether its graph has the stages after the layers too.
+  bool is_replayed_whole() const { return is_decode() || verifies; }
   PassShape without_rows() const {
     return {.packed = packed, .tokens = tokens, .sequences = sequences, .pages = pages};
   }
@@ -63,11 +66,14 @@ class TableLayout {
 struct PickRecord {
   std::array<Token, kMostSequences> best;
   std::array<float, kMostSequences> best_logits;
+  std::array<int32_t, kMostSequences> accepted;  ///< Only a pass that verifies fills this.
   // Only a pass that ranks fills the rest. A row has `alternatives_of` the vocabulary in the last two.
   std::array<float, kMostSequences> best_values;
   std::array<Token, size_t{kMostSequences} * kMostAlternatives> likeliest;
   std::array<float, size_t{kMostSequences} * kMostAlternatives> likeliest_values;
 
+  /// The first so many bytes hold all that the pass has filled.
+  static int64_t filled_bytes(const PassShape& shape);
   /// In bytes, by its name in `fields`.
   static std::optional<int64_t> find(std::string_view field);
 };

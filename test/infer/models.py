@@ -132,6 +132,9 @@ class Tiny:
     def weight(self, name):
         return gguf.dequantize(*self.tensors[name]).astype(np.float64)
 
+    def times(self, x, name):
+        return x @ self.weight(name).T
+
     def rates(self):
         """Radians a position for each pair, and what YaRN multiplies q and k by."""
         pairs, base, factor = (
@@ -163,7 +166,7 @@ class Tiny:
             )
 
         def linear(x, name):
-            return x @ self.weight(f"{name}.weight").T + (
+            return self.times(x, f"{name}.weight") + (
                 self.weight(f"{name}.bias") if f"{name}.bias" in self.tensors else 0
             )
 

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 import recordings
+from drafting import COMMON, RARE, request_of, speculate
 from models import tokens_of
 from programs import ids, infer, run
 from recordings import COLUMNS, CONTEXT, KINDS, NAMES, PROMPT
@@ -110,3 +111,14 @@ def test_a_reply_with_a_reused_prefix_equals_one_without(compiled, name):
     assert reused["tokens"] == fresh["tokens"]
     values = [[entry["logprob"] for entry in reply["logprobs"]] for reply in (reused, fresh)]
     assert values[0] == pytest.approx(values[1], abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["tiny-qwen35"])
+def test_a_recurrent_state_goes_back_after_a_miss(compiled, name):
+    """The draft model has such a state too. The second prompt goes on from a checkpoint that lies among drafts."""
+    model = compiled(name, "f16")
+    first = request_of(54, 20, logit_bias=[[COMMON, 31.5], [RARE, 30]])
+    [reply] = answers(model.path, [first], "-c", 128)
+    requests = [first, first | {"prompt_ids": first["prompt_ids"] + reply["tokens"], "n": 2}]
+    replies = speculate(model.path, requests, ["-md", compiled(name, "mix").path], "-c", 128, "-np", 1)
+    assert replies[1]["cached_tokens"] == 64

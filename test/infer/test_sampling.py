@@ -1,9 +1,11 @@
 """Sampling on the card, against the exact distribution of llama.cpp's chain of samplers."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
 import pytest
+from drafting import assert_hits_and_misses
 from models import Tiny
 from programs import ROOT
 from serving import answers
@@ -89,6 +91,23 @@ def test_frequencies_match_the_exact_distribution(peaked, name):
     logits = peaked.forward(PROMPT)[-1]
     assert fits(tokens, distribution(edited(logits, PROMPT, settings), settings))
     assert not fits(tokens, distribution(edited(logits, PROMPT, BASE), BASE)), "this test could not see the sampler"
+
+
+def test_frequencies_match_with_speculation(peaked, tiny):
+    """Of whole replies of three tokens. The second is drafted, by a model with another distribution."""
+    alphabet = [5, 6, 7]
+    settings = OFF | {"temp": 2, "top_k": 3, "frequency_penalty": 0.5, "logit_bias": [[t, 40] for t in alphabet]}
+    requests = [{"prompt_ids": PROMPT, "n": 3, "seed": seed} | settings for seed in range(DRAWS)]
+    replies = ask(peaked, requests, "-np", 1, "-md", tiny.path)
+    assert_hits_and_misses(replies)
+    assert sum(reply["drafted_tokens"] for reply in replies) > DRAWS / 2
+
+    def chance(history, token):
+        return distribution(edited(peaked.forward(history)[-1], history, settings), settings)[token]
+
+    texts = [list(text) for text in itertools.product(alphabet, repeat=3)]
+    chances = [np.prod([chance(PROMPT + text[:i], text[i]) for i in range(3)]) for text in texts]
+    assert fits([texts.index(reply["tokens"]) for reply in replies], np.array(chances))
 
 
 def test_one_seed_draws_afresh_at_each_position(peaked):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from drafting import request_of, speculate
 from models import Tiny, error, tokens_of
 from programs import infer
 from serving import answers, assert_greedy
@@ -45,3 +46,12 @@ def test_a_prefix_is_reused_only_while_its_window_is_cached(windowed):
     prompts = [first, first[:395] + tokens_of(5, 1), first[:90] + tokens_of(5, 2)]
     replies = assert_greedy_replies(windowed, [{"prompt_ids": prompt, "n": 6} for prompt in prompts], "-np", 1)
     assert [reply["cached_tokens"] for reply in replies] == [0, 384, 0]
+
+
+@pytest.mark.parametrize("drafts", ["--draft-max=16", "--model-draft={}"])
+def test_rejected_drafts_leave_the_window_whole(windowed, tmp_path, drafts):
+    """The pool is so small that pages behind the window are wanted at once."""
+    helper = Tiny(tmp_path / "m.gguf", keys=windowed.keys)
+    helper.tensors["output.weight"][0][:] *= 0.3
+    helper.path.with_suffix(".kgb").symlink_to(windowed.kernels)
+    speculate(windowed.path, [request_of(300, 100)], [drafts.format(helper.write().path)], "-ub", 32)

@@ -29,6 +29,9 @@ class ModelBench : public Command {
     flags.number("-n,--n-gen", tokens_, 0, 1 << 20, "Tokens to decode in each sequence (128); 0 for none");
     flags.text("-d,--n-depth", depths_, "LIST", "Tokens already in each sequence when decode starts (0)");
     flags.text("--parallel", batches_, "LIST", "(-np) Sequences that decode together (1)");
+    flags.text(
+        "--verify", verified_, "LIST",
+        "Time a pass that verifies drafts, with so many tokens of one sequence, at each depth; 1 is plain decode");
     flags.number("-r,--repetitions", repetitions_, 1, 1000,
                  "The median of this many runs counts, once the graphs are captured (5)");
     flags.text("--logits-out", logits_file_, "FILE.npy",
@@ -43,25 +46,33 @@ class ModelBench : public Command {
     std::vector<int64_t> prompts = numbers("-p", prompts_, 0, kMostContext);
     const std::vector<int64_t> depths = numbers("-d", depths_, 0, kMostContext);
     const std::vector<int64_t> batches = numbers("--parallel", batches_, 1, kMostSequences);
+    const std::vector<int64_t> verified =
+        verified_.empty() ? std::vector<int64_t>() : numbers("--verify", verified_, 1, kMostVerified);
+    const int64_t most_verified = verified.empty() ? 0 : std::ranges::max(verified);
     if (!logits_file_.empty()) expect_writable(logits_file_);
     const Model model(load_.path);
     load_.options.sequences = std::ranges::max(batches);
+    if (most_verified > 1) load_.draft_max = static_cast<int64_t>(std::bit_ceil<uint64_t>(most_verified)) - 1;
+    const int64_t longest = std::ranges::max(depths) + std::max(tokens_ + 1, most_verified);
     if (load_.options.context == 0)
       load_.options.context =
-          std::max(std::ranges::max(prompts),
-                   load_.options.sequences * round_up(std::ranges::max(depths) + tokens_ + 1, kPageTokens));
+          std::max(std::ranges::max(prompts), load_.options.sequences * round_up(longest, kPageTokens));
     const std::vector<Device> devices = open_devices(load_.options.device);
     const int64_t free = all_free_bytes(devices);
     const std::unique_ptr<Engine> engine = load_.load(model);
     const bool simulated = devices[0].info().simulated != 0;
     if (simulated) warn("these are the simulator's times, which say nothing about a card");
     if (repetitions_ == 0) repetitions_ = simulated ? 1 : 5;
+    if (most_verified > engine->network().chunk())
+      refuse("--verify has {} tokens, and a pass takes {}. Raise -ub", most_verified, engine->network().chunk());
 
     std::erase(prompts, 0);
     for (const int64_t length : prompts) prefill(*engine, length);
     for (const int64_t batch : batches)
       for (const int64_t depth : depths)
         if (tokens_ > 0) decode(*engine, batch, depth);
+    for (const int64_t depth : verified.empty() ? std::vector<int64_t>() : depths)
+      verify(*engine, verified, depth, /*passes=*/simulated ? 1 : 32);
     if (!logits_file_.empty())
       write_file(logits_file_, write_npy({DType::kF32, {std::ssize(results_), engine->vocabulary()}, logits_}));
     load_.report_profiles();
@@ -181,6 +192,35 @@ class ModelBench : public Command {
     for (const SequenceId sequence : sequences) engine.pages().truncate(sequence, 0);
   }
 
+  /// As the scheduler does: the host has a pass's picks before it starts the next. Every pass is taken back.
+  void verify(Engine& engine, const std::vector<int64_t>& counts, int64_t depth, int passes) {
+    const std::vector<Token> prompt = random_tokens(engine, depth);
+    if (depth > 0) engine.prefill(1, prompt);
+    for (const int64_t count : counts) {
+      std::vector<Token> tokens = prompt;
+      std::ranges::copy(random_tokens(engine, count), std::back_inserter(tokens));
+      Feed feed{.sequence = 1, .tokens = {&tokens[depth], 1}, .draw = Draw(), .tentative = true};
+      for (const Token token : std::span(tokens).last(count - 1)) feed.drafts.push_back({.token = token});
+      const auto work = [&] {
+        for (int pass = 0; pass < passes; pass++) {
+          engine.start({&feed, 1});
+          engine.collect_finite();
+          engine.pages().settle(1, depth);
+        }
+      };
+      const auto [seconds, cold_passes] = time(engine, [] {}, work);
+      record(engine,
+             {{"test", "verify"},
+              {"tokens", count},
+              {"batch", 1},
+              {"depth", depth},
+              {"milliseconds_per_pass", 1e3 * seconds / passes},
+              {"passes_not_replayed", cold_passes}},
+             count - 1, tokens);
+    }
+    engine.pages().release(1);
+  }
+
   void report(Engine& engine, int64_t used) const {
     const Network& n = engine.network();
     const double limit = read_limit(engine) / 1e3;
@@ -188,6 +228,7 @@ class ModelBench : public Command {
       output_json({{"device", n.device_name()},
                    {"limit_gb_per_s", limit},
                    {"weight_bytes", n.weight_bytes()},
+                   {"fp8_copy_bytes", n.copy_bytes()},
                    {"cache_bytes", n.cache_bytes()},
                    {"scratch_bytes", n.scratch_bytes()},
                    {"device_bytes", used},
@@ -196,16 +237,21 @@ class ModelBench : public Command {
       return;
     }
     std::vector<std::vector<std::string>> rows = {{"test", "tokens", "batch", "depth", "tokens/s"}};
-    for (const Json& r : results_)
+    if (!verified_.empty()) rows[0].emplace_back("ms/pass");
+    for (const Json& r : results_) {
+      const bool is_timed_by_pass = r.contains("milliseconds_per_pass");
       rows.push_back({r["test"], r["tokens"].dump(), r["batch"].dump(), r["depth"].dump(),
-                      strf("{:.1f}", r["tokens_per_second"].get<double>())});
+                      is_timed_by_pass ? "" : strf("{:.1f}", r["tokens_per_second"].get<double>())});
+      if (!verified_.empty())
+        rows.back().push_back(is_timed_by_pass ? strf("{:.3f}", r["milliseconds_per_pass"].get<double>()) : "");
+    }
     output(strf("{}, which reads {:.0f} GB/s; {} MiB of its memory in use; decode is greedy\n", n.device_name(), limit,
                 used >> 20));
     output_table(rows);
   }
 
   LoadFlags load_;
-  std::string prompts_ = "512", depths_ = "0", batches_ = "1", logits_file_, logits_;
+  std::string prompts_ = "512", depths_ = "0", batches_ = "1", verified_, logits_file_, logits_;
   int64_t tokens_ = 128, repetitions_ = 0;
   bool json_ = false;
   std::mt19937 random_{1};  // Every run times the same tokens.

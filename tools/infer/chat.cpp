@@ -27,6 +27,7 @@ class Chat : public Command {
  public:
   void declare(Flags& flags) override {
     load_.declare(flags);
+    load_.declare_drafts(flags);
     first_.declare(flags, false);
     sampling_.declare(flags);
     chat_flags_.declare(flags);

@@ -31,6 +31,15 @@ void check_stop_flags(const std::vector<std::string>& texts) {
       throw Exit{kBadUsage, strf("--stop is '{}'. Give a text of 1 to {} bytes", printable(text), kLongestStopString)};
 }
 
+void tell_of_load(const std::string& what, const Engine& engine) {
+  const Network& n = engine.network();
+  const std::string copies =
+      n.copy_bytes() == 0 ? "" : strf(" {} of their fp8 copies for prefill,", ceil_div(n.copy_bytes(), 1 << 20));
+  note(strf("{} on {}: context {} tokens; {} MiB of weights,{} {} of {} cache, {} of scratch", what, n.device_name(),
+            n.context(), ceil_div(n.weight_bytes(), 1 << 20), copies, ceil_div(n.cache_bytes(), 1 << 20),
+            name_of(engine.options().cache), ceil_div(n.scratch_bytes(), 1 << 20)));
+}
+
 }  // namespace
 
 int run_inference(const std::string& speaker, std::vector<std::string> arguments) {
@@ -67,10 +76,28 @@ void LoadFlags::declare(Flags& flags) {
   flags.text("--n-gpu-layers,--gpu-layers", gpu_layers, "N",
              "(-ngl) For llama.cpp's scripts: every layer is on the card");
   flags.number("--ubatch-size", options.chunk, 1, kMostChunkTokens, "(-ub) Tokens of one prefill pass");
+  flags.choice("--prefill", prefill, {"default", "fp8"},
+               "fp8 reads long prompts faster and a little less exactly, from a second copy of the weights");
   flags.flag("--no-graphs", no_graphs, "Launch the kernels one by one");
   flags.flag("--profile", profile, "Show where a pass's time goes, and write a trace for Perfetto");
   flags.text("--trace", profile_file, "FILE",
              "The trace's name, which implies --profile; the default is kgen-trace.json");
+}
+
+void LoadFlags::declare_drafts(Flags& flags) {
+  flags.number("--draft-max,--draft,--draft-n", draft_max, 0, kMostVerified,
+               "Guess up to this many tokens, and verify them in one pass (0, which is off; 16 with -md). Without -md "
+               "they come from earlier in the text");
+  flags.text("--model-draft", options.draft_model, "FILE", "(-md) A small model of the same vocabulary that guesses");
+  flags.text("--kernels-draft", options.draft_kernels, "FILE", "Its bundle; the default is found as for --kernels");
+}
+
+int64_t LoadFlags::drafts() const {
+  constexpr int64_t kWithAModel = 16;
+  if (options.draft_model.empty() && !options.draft_kernels.empty())
+    throw Exit{kBadUsage, "--kernels-draft names the bundle of a draft model, and there is none. Give one with -md"};
+  if (draft_max >= 0) return draft_max;
+  return options.draft_model.empty() ? 0 : kWithAModel;
 }
 
 DType LoadFlags::cache_type() const {
@@ -104,14 +131,15 @@ std::unique_ptr<Engine> LoadFlags::load(const Model& model) const {
   ModelOptions settings = options;
   settings.cache = cache_type();
   settings.shares = layer_shares();
+  settings.drafts = drafts();
+  settings.fp8_prefill = prefill == "fp8";
   settings.graphs = !no_graphs;
   settings.warn = warn;
   settings.progress = [](size_t done, size_t total) { show_progress("loading", done, total); };
   auto engine = std::make_unique<Engine>(model, settings);
-  const Network& n = engine->network();
-  note(strf("{} on {}: context {} tokens; {} MiB of weights, {} of {} cache, {} of scratch", model.architecture,
-            n.device_name(), n.context(), ceil_div(n.weight_bytes(), 1 << 20), ceil_div(n.cache_bytes(), 1 << 20),
-            name_of(settings.cache), ceil_div(n.scratch_bytes(), 1 << 20)));
+  tell_of_load(model.architecture, *engine);
+  if (const Engine* draft = engine->draft_engine())
+    tell_of_load(strf("drafts by {}", draft->model().architecture), *draft);
   return engine;
 }
 

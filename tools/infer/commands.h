@@ -19,11 +19,14 @@ std::unique_ptr<Command> tokenize_command();
 int run_inference(const std::string& speaker, std::vector<std::string> arguments);
 
 struct LoadFlags {
-  std::string path, key_cache, value_cache, gpu_layers, shares, profile_file;
+  std::string path, key_cache, value_cache, gpu_layers, shares, prefill, profile_file;
   ModelOptions options;
+  int64_t draft_max = -1;  ///< -1 where it is not given.
   bool no_graphs = false, profile = false;
 
   void declare(Flags& flags);
+  /// For the commands that write replies.
+  void declare_drafts(Flags& flags);
   /// No context that `load` gives is longer than this.
   int64_t longest_context(const Model& model) const { return options.context > 0 ? options.context : model.context; }
   /// Says what it loaded.
@@ -34,6 +37,7 @@ struct LoadFlags {
 
  private:
   DType cache_type() const;
+  int64_t drafts() const;
   std::vector<double> layer_shares() const;
   void expect_all_layers(const Model& model) const;
   std::string trace_name() const { return profile_file.empty() ? "kgen-trace.json" : profile_file; }

@@ -30,6 +30,7 @@ class Generate : public Command {
  public:
   void declare(Flags& flags) override {
     load_.declare(flags);
+    load_.declare_drafts(flags);
     prompt_.declare(flags, true);
     sampling_.declare(flags);
     chat_flags_.declare(flags);
@@ -112,7 +113,8 @@ class Generate : public Command {
     request.starts_text = next.is_chat;
     const Replies::Asked asked = {.prompt_tokens = request.prompt.size(),
                                   .seed = request.sampling.seed,
-                                  .log_probabilities = request.alternatives.has_value()};
+                                  .log_probabilities = request.alternatives.has_value(),
+                                  .drafts = generator.speculates()};
     replies.expect(generator.submit(std::move(request)), std::move(next.origin), asked);
   }
 

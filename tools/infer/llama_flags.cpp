@@ -22,8 +22,9 @@ bool is_a_word_with_one_dash(const std::string& argument) {
 
 std::vector<std::string> with_long_flags(std::vector<std::string> arguments) {
   static const std::map<std::string, std::string> kSpellings = {
-      {"-sys", "--system-prompt"}, {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"}, {"-np", "--parallel"},
-      {"-ub", "--ubatch-size"},    {"-ngl", "--n-gpu-layers"}, {"-ts", "--tensor-split"},  {"-to", "--timeout"}};
+      {"-sys", "--system-prompt"}, {"-ctk", "--cache-type-k"}, {"-ctv", "--cache-type-v"},
+      {"-np", "--parallel"},       {"-ub", "--ubatch-size"},   {"-ngl", "--n-gpu-layers"},
+      {"-ts", "--tensor-split"},   {"-to", "--timeout"},       {"-md", "--model-draft"}};
   static const std::set<std::string> kTakeAnyText = {"-p",     "--prompt", "--system-prompt",  "-f",
                                                      "--file", "-r",       "--reverse-prompt", "--stop"};
   for (size_t i = 0; i < arguments.size(); i++) {

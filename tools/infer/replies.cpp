@@ -23,6 +23,10 @@ Json Replies::Reply::json() const {
               {"cached_tokens", cached_tokens},
               {"generated_tokens", tokens.size()},
               {"seed", asked->seed}};
+    if (asked->drafts)
+      result.update({{"drafted_tokens", drafts.drafted},
+                     {"accepted_tokens", drafts.accepted},
+                     {"acceptance_rate", drafts.rate()}});
     if (asked->log_probabilities) result["logprobs"] = Json::array();
     for (size_t i = 0; i < log_probabilities.size(); i++)
       result["logprobs"].push_back(json_of(tokens[i], log_probabilities[i]));
@@ -57,6 +61,7 @@ void Replies::add(Output output) {
   if (output.log_probabilities) reply.log_probabilities.push_back(std::move(*output.log_probabilities));
   reply.text += output.text;
   reply.cached_tokens = output.cached_tokens;
+  reply.drafts = output.drafts;
   reply.stop = output.stop;
   reply.error = std::move(output.error);
   if (style_ == kText) kgen::output(output.text);

@@ -30,6 +30,7 @@ class Replies {
     size_t prompt_tokens = 0;
     uint64_t seed = 0;
     bool log_probabilities = false;
+    bool drafts = false;
   };
   void expect(RequestId request, Origin origin, const Asked& asked);
   /// For a line that is no request.
@@ -51,6 +52,7 @@ class Replies {
     std::vector<LogProbabilities> log_probabilities;
     std::string text;
     int64_t cached_tokens = 0;
+    DraftCounts drafts;
     Stop stop = Stop::kNone;
     std::string error;
 

@@ -15,6 +15,8 @@ class ModelCommand : public Command {
     flags.choice("--emit", emit_, {"ir", "plan", "bundle"},
                  "ir prints the kernels as .kg source, and plan prints their calls as JSON");
     declare_arch(flags, arch_);
+    flags.choice("--prefill", prefill_, {"default", "fp8"},
+                 "fp8 adds the kernels that `kgen-infer --prefill fp8` needs");
     flags.text("-o,--output", output_, "FILE", "The default is the model's name with .kgb, where kgen-infer looks");
     source_.declare_choices(flags);
     flags.flag("--no-cubin", no_cubin_, "Put only PTX in the bundle");
@@ -35,15 +37,16 @@ class ModelCommand : public Command {
       refuse("the output '{}' is the program of --arch. Choose another name", output_);
     const Model model(path_);
     expect_writable(output_);
+    const BindOptions options{.program = arch_, .fp8_prefill = prefill_ == "fp8"};
     if (emit_ != "bundle") {
       source_.warn_of_choices(strf("with --emit {}, which comes before any target or schedule", emit_));
-      const BoundModel bound = bind_model(model, arch_);
+      const BoundModel bound = bind_model(model, options);
       write_file(output_, emit_ == "ir" ? bound.source : write_model_plan(bound.plan) + "\n");
       return kDone;
     }
     Build build = source_.build();
     build.cubins = !no_cubin_;
-    const Program program = model_program(model, arch_);
+    const Program program = model_program(model, options);
     const std::vector<const Target*> targets = resolve_targets(join(targets_), device_);
     warn_of_idle_choices(program, bundle_targets(targets, build), build);
     write_file(output_, write_bundle(compile_portable(program, targets, build)));
@@ -51,7 +54,7 @@ class ModelCommand : public Command {
   }
 
  private:
-  std::string path_, arch_, emit_, output_, device_;
+  std::string path_, arch_, prefill_, emit_, output_, device_;
   std::vector<std::string> targets_;
   SourceFlags source_;
   bool no_cubin_ = false;

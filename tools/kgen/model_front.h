@@ -18,6 +18,9 @@ class ModelFront {
   ExitStatus hand_over(const Model& model, std::vector<std::string> arguments) const;
 
  private:
+  /// That of the last of these flags, or empty.
+  std::string value_of(std::initializer_list<std::string> flags) const;
+
   std::string arch_;
   std::string device_;
   std::vector<std::string> rest_;

@@ -8,7 +8,7 @@ std::string heading(std::string_view name, std::string_view type, std::string_vi
 }
 
 /// By Prometheus' convention, the name of a counter ends in "_total".
-std::string number(std::string_view name, int64_t value, std::string_view help) {
+std::string number(std::string_view name, auto value, std::string_view help) {
   return heading(name, name.ends_with("_total") ? "counter" : "gauge", help) + strf("kgen_{} {}\n", name, value);
 }
 
@@ -39,13 +39,16 @@ std::string Metrics::text(const Generator::Counts& counts, size_t connections) c
   lines += number("pages_cached", counts.cached_pages, "Pages that are kept for a prompt that starts the same way.");
   lines += number("pages_free", counts.free_pages, "Pages that hold nothing.");
   lines += number("graphs", counts.graphs, "Shapes of passes that have a CUDA graph.");
-  lines += number("connections", static_cast<int64_t>(connections), "Open connections.");
+  lines += number("connections", connections, "Open connections.");
   lines += number("passes_total", counts.passes, "Passes through the model.");
   lines += number("passes_not_replayed_total", counts.cold_passes, "Passes that had no graph.");
   lines += number("prompt_tokens_read_total", counts.read_tokens, "Tokens of prompts that were read.");
   lines += number("prompt_tokens_cached_total", counts.cached_tokens, "Tokens of prompts that the cache had.");
   lines += number("generated_tokens_total", counts.generated_tokens, "Tokens that were generated.");
   lines += number("preemptions_total", counts.preemptions, "Times that a sequence gave way in a full cache.");
+  lines += number("drafted_tokens_total", counts.drafts.drafted, "Tokens that were guessed, and then verified.");
+  lines += number("accepted_tokens_total", counts.drafts.accepted, "Those of them that the model drew too.");
+  lines += number("acceptance_rate", counts.drafts.rate(), "The share of all drafted tokens that were accepted.");
   lines += heading("requests_total", "counter", "Requests that have ended, by status. 499 is a client that left.");
   for (const auto& [status, count] : requests)
     lines += strf("kgen_requests_total{{status=\"{}\"}} {}\n", status, count);

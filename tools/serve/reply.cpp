@@ -60,6 +60,7 @@ std::string Reply::add(size_t index, Output output, Time time) {
   if (!first_time_) first_time_ = time;
   last_time_ = time;
   choice.cached_tokens = std::max(choice.cached_tokens, output.cached_tokens);
+  choice.drafts = output.drafts;
   keep_text(choice, output);
   if (output.token >= 0) choice.tokens++;
   if (output.log_probabilities) keep_scores(choice, output.token, std::move(*output.log_probabilities));
@@ -194,13 +195,17 @@ Json Reply::timings() const {
   const double predicted_ms = milliseconds(last_time_ - *first_time_);
   // The first token comes with the prompt's pass, so its time is in the prompt's.
   const int64_t later_tokens = std::max<int64_t>(generated_tokens() - 1, 0);
-  return {{"cache_n", cached_tokens()},
-          {"prompt_n", read_tokens},
-          {"prompt_ms", prompt_ms},
-          {"prompt_per_second", per_second(read_tokens, prompt_ms)},
-          {"predicted_n", generated_tokens()},
-          {"predicted_ms", predicted_ms},
-          {"predicted_per_second", per_second(later_tokens, predicted_ms)}};
+  Json result = {{"cache_n", cached_tokens()},
+                 {"prompt_n", read_tokens},
+                 {"prompt_ms", prompt_ms},
+                 {"prompt_per_second", per_second(read_tokens, prompt_ms)},
+                 {"predicted_n", generated_tokens()},
+                 {"predicted_ms", predicted_ms},
+                 {"predicted_per_second", per_second(later_tokens, predicted_ms)}};
+  DraftCounts drafts;
+  for (const Choice& choice : choices_) drafts += choice.drafts;
+  if (drafts.drafted > 0) result.update({{"draft_n", drafts.drafted}, {"draft_n_accepted", drafts.accepted}});
+  return result;
 }
 
 }  // namespace kgen

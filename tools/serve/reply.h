@@ -37,6 +37,7 @@ class Reply {
     size_t sent_calls = 0;
     int64_t tokens = 0;
     int64_t cached_tokens = 0;
+    DraftCounts drafts;
     bool has_begun = false;
     std::string finish_reason;  ///< Empty until it ends.
   };

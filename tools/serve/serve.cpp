@@ -10,6 +10,7 @@ class Serve : public Command {
  public:
   void declare(Flags& flags) override {
     load_.declare(flags);
+    load_.declare_drafts(flags);
     flags.text("--host", host_, "ADDRESS", "To listen on (127.0.0.1); 0.0.0.0 is every one of this machine's");
     flags.number("--port", port_, 0, 65535, "To listen on (8080); 0 picks a free one");
     flags.list("--api-key", key_lists_, "KEYS", "Clients must send one of these, which have commas between them");

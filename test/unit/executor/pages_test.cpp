@@ -113,6 +113,63 @@ TEST(Pages, EverySequenceSeesItsOwnPastInATightCache) {
   }
 }
 
+/// Each sequence reads what it lacks and some guesses, in one pass or two, and then keeps some of the guesses.
+int64_t rejected_in_a_crowd(const Capacity& capacity) {
+  Memory memory(capacity);
+  Pages& pages = memory.pages;
+  std::mt19937 random(1);
+  std::map<SequenceId, std::vector<Token>> texts;
+  int64_t rejected = 0;
+  for (SequenceId step = 1; step <= 600 && !testing::Test::HasFatalFailure(); step++) {
+    if (std::ssize(texts) < capacity.sequences) {
+      texts[step].assign(1 + random() % 130, 0);
+      pages.resume(step, std::span(texts[step]).first(texts[step].size() - 1));
+    }
+    std::map<SequenceId, std::vector<Token>> guessed = texts;
+    std::array<std::vector<Pages::Growth>, 2> passes;
+    for (auto& [id, text] : guessed) {
+      const int64_t length = pages.length(id);
+      const auto guesses = static_cast<int64_t>(std::ssize(text) - length > 30 ? 0 : random() % 30);
+      const int64_t later = guesses * static_cast<int64_t>(random() % 3) / 2;
+      text.insert(text.end(), guesses, random() % 8 == 0 ? 1 : 0);
+      passes[0].push_back({.sequence = id,
+                           .tokens = std::ssize(text) - length - later,
+                           .checkpoint = length % kPageTokens == 0 ? Checkpoint::kPassing : Checkpoint::kNone,
+                           .tentative = guesses > 0});
+      if (later > 0) passes[1].push_back({.sequence = id, .tokens = later, .tentative = true});
+    }
+    for (const std::vector<Pages::Growth>& pass : passes) memory.run(pass, guessed);
+    for (auto& [id, text] : texts) {
+      const size_t guesses = guessed.at(id).size() - text.size();
+      const size_t kept = std::min<size_t>(random() % 20, guesses);
+      rejected += static_cast<int64_t>(guesses - kept);
+      text.insert(text.end(), kept, guessed.at(id).back());
+      pages.settle(id, std::ssize(text));
+      pages.share(id, std::span(text).first(pages.length(id)));
+      text.push_back(0);
+    }
+    std::erase_if(texts, [&](const auto& entry) {
+      const bool leaves = entry.second.size() > 500 || random() % 60 == 0;
+      if (leaves) pages.release(entry.first);
+      return leaves;
+    });
+  }
+  pages.clear();
+  EXPECT_EQ(pages.whole().free_count(), pages.whole().size());
+  EXPECT_EQ(pages.spare_states(), capacity.state_slots() - capacity.sequences);
+  return rejected;
+}
+
+TEST(Pages, RejectedTokensLeaveNoTrace) {
+  const Capacity paged{.context = 20 * kPageTokens, .chunk = 5 * kPageTokens, .sequences = 2};
+  Capacity windowed = paged;
+  windowed.windows = {0, 8, 100};
+  Capacity recurrent = paged;
+  recurrent.recurrent = true;
+  recurrent.checkpoints = 5;
+  for (const Capacity& capacity : {paged, windowed, recurrent}) EXPECT_GT(rejected_in_a_crowd(capacity), 1000);
+}
+
 TEST(Pages, TheStalestPrefixGoesFirstAndFromItsEnd) {
   const Capacity capacity{.context = 4 * kPageTokens, .chunk = 4 * kPageTokens};
   Pages pages(capacity);
