@@ -1,29 +1,70 @@
 #include "executor/profile.h"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 namespace kgen {
 namespace {
 
-/// How much of a weight a pass reads. For a stack of experts, it assumes that each token draws its own evenly.
+/// How much of a weight one token meets: all of it, but for a stack of experts.
+double share_of_a_token(const kgen_argument& weight, const Model& model) {
+  const auto experts = static_cast<double>(model.experts_in(std::span(weight.shape, weight.rank)));
+  if (experts == 0) return 1;
+  return model.files.real(model.key("expert_used_count"), experts) / experts;
+}
+
+/// How much of a weight a pass reads. It assumes that each token draws its own experts evenly.
 double share_read(const kgen_argument& weight, const Engine& engine) {
-  const Model& model = engine.model();
-  const double experts = model.files.real(model.key("expert_count"), 0);
-  if (weight.rank != 3 || static_cast<double>(weight.shape[0]) != experts) return 1;
-  const double used = model.files.real(model.key("expert_used_count"), experts);
-  return 1 - std::pow(1 - used / experts, engine.last_shape().tokens);
+  return 1 - std::pow(1 - share_of_a_token(weight, engine.model()), engine.last_shape().tokens);
+}
+
+bool takes_field(const Call& call, const Engine& engine, std::string_view field) {
+  const std::vector<Binding>& bindings = engine.network().plan().bindings;
+  return std::ranges::any_of(call.stage->bindings, [&](size_t id) {
+    return bindings[id].kind == Binding::Kind::kField && bindings[id].name == field;
+  });
+}
+
+double elements_of(const kgen_argument& tensor) {
+  return static_cast<double>(element_count(std::span(tensor.shape, tensor.rank)));
+}
+
+/// The keys that a query of the pass sees on average, if its sequences have equal shares of the tokens.
+double mean_keys(const Engine& engine, int64_t window) {
+  const auto sequences = static_cast<double>(engine.last_lengths().size());
+  const double later = static_cast<double>(engine.last_shape().tokens) / sequences / 2;
+  double total = 0;
+  for (const int64_t length : engine.last_lengths())
+    total += std::clamp(static_cast<double>(length) - later, 0.0, window == 0 ? HUGE_VAL : static_cast<double>(window));
+  return total / sequences;
+}
+
+/// Each weight meets each token once. In attention, each element of the queries and of the results meets each key.
+double operations_of(const Call& call, const Engine& engine) {
+  if (takes_field(call, engine, fields::kIds)) return 0;
+  const ModelPlan& plan = engine.network().plan();
+  const PassShape& shape = engine.last_shape();
+  const auto tokens = static_cast<double>(call.stage->layer < plan.layers ? shape.tokens : shape.rows);
+  double products = 0;
+  std::vector<double> buffers;
+  int64_t window = 0;
+  for (size_t i = 0; i < call.arguments.size(); i++) {
+    const kgen_argument& tensor = call.arguments[i];
+    const Binding& binding = plan.bindings[call.stage->bindings[i]];
+    if (binding.kind == Binding::Kind::kBuffer) buffers.push_back(elements_of(tensor));
+    if (binding.kind == Binding::Kind::kCache) window = binding.window;
+    if (binding.kind == Binding::Kind::kWeight && tensor.rank >= 2)
+      products += elements_of(tensor) * share_of_a_token(tensor, engine.model()) * tokens;
+  }
+  if (takes_field(call, engine, fields::kPages) && !buffers.empty())
+    products += (buffers.front() + buffers.back()) * mean_keys(engine, window);
+  return 2 * products;
 }
 
 /// Of a cache or a table, a step moves only the rows that it needs.
 int64_t bytes_moved(const Call& call, const Engine& engine) {
   const PassShape& shape = engine.last_shape();
   const std::vector<Binding>& bindings = engine.network().plan().bindings;
-  const auto takes = [&](std::string_view field) {
-    return std::ranges::any_of(call.stage->bindings, [&](size_t id) {
-      return bindings[id].kind == Binding::Kind::kField && bindings[id].name == field;
-    });
-  };
+  const auto takes = [&](std::string_view field) { return takes_field(call, engine, field); };
   int64_t total = 0;
   for (size_t i = 0; i < call.arguments.size(); i++) {
     const kgen_argument& tensor = call.arguments[i];
@@ -57,6 +98,35 @@ double microseconds_of(const Card& card, const std::function<void()>& enqueue) {
 
 int repeats(const Card& card) { return card.device().info().simulated != 0 ? 1 : 5; }
 
+/// For kernels that take no timestamps. An event after each call keeps it from overlapping with the next.
+std::vector<TimedLaunch> time_alone(const Card& card, const std::vector<Call>& calls) {
+  std::deque<Event> events;
+  for (size_t i = 0; i <= calls.size(); i++) events.emplace_back(card.device());
+  events[0].record(card.stream());
+  for (size_t i = 0; i < calls.size(); i++) {
+    card.enqueue(calls[i], card.stream());
+    events[i + 1].record(card.stream());
+  }
+  const auto time_of = [&](size_t i) { return static_cast<double>(events[i].nanoseconds_since(events[0])) / 1e3; };
+  std::vector<TimedLaunch> steps;
+  for (size_t i = 0; i < calls.size(); i++)
+    steps.push_back({.call = static_cast<int>(i),
+                     .started = time_of(i),
+                     .admitted = time_of(i),
+                     .phases = {.stream = time_of(i + 1) - time_of(i)}});
+  return steps;
+}
+
+std::vector<TimedLaunch> time_in_graph(const Card& card, std::vector<Call> calls) {
+  return time_launches(card.device(), card.stream(), static_cast<int>(calls.size()),
+                       [&](int number, const kgen_launch_hints& hints) {
+                         Call& call = calls[number];
+                         call.hints.stamps = hints.stamps;
+                         call.hints.user = hints.user;
+                         card.enqueue(call, card.stream());
+                       });
+}
+
 void profile_card(const Engine& engine, const Card& card, Profile& profile) {
   std::vector<Call> calls;
   card.for_each_call(engine.last_shape(), Card::Stages::kRepeatable, [&](const Call& call) { calls.push_back(call); });
@@ -69,20 +139,26 @@ void profile_card(const Engine& engine, const Card& card, Profile& profile) {
   if (repeats(card) > 1) replay();
   profile.graph_microseconds += microseconds_of(card, replay) / repeats(card);
 
-  std::deque<Event> events;
-  for (size_t i = 0; i <= calls.size(); i++) events.emplace_back(card.device());
-  if (repeats(card) > 1) replay();  // Keeps the card busy while the host queues the steps.
-  events[0].record(card.stream());
-  for (size_t i = 0; i < calls.size(); i++) {
-    card.enqueue(calls[i], card.stream());
-    events[i + 1].record(card.stream());
+  std::vector<TimedLaunch> launches = time_in_graph(card, calls);
+  profile.has_phases = !launches.empty();
+  if (!profile.has_phases) {
+    if (repeats(card) > 1) replay();  // Keeps the card busy while the host queues the steps.
+    launches = time_alone(card, calls);
   }
-  for (size_t i = 0; i < calls.size(); i++) {
-    const Stage& stage = *calls[i].stage;
-    profile.steps.push_back({.role = stage.role,
-                             .layer = stage.layer < engine.network().plan().layers ? stage.layer : -1,
-                             .microseconds = static_cast<double>(events[i + 1].nanoseconds_since(events[i])) / 1e3,
-                             .bytes = bytes_moved(calls[i], engine)});
+
+  // The cards take turns, so this one's times follow those of the cards before it.
+  Phases earlier;
+  for (const Profile::Step& step : profile.steps)
+    for (const TimedLaunch& launch : step.launches) earlier.add(launch.phases);
+  const size_t first = profile.steps.size();
+  for (const Call& call : calls)
+    profile.steps.push_back({.role = call.stage->role,
+                             .layer = call.stage->layer < engine.network().plan().layers ? call.stage->layer : -1,
+                             .bytes = bytes_moved(call, engine),
+                             .operations = operations_of(call, engine)});
+  for (TimedLaunch& launch : launches) {
+    for (double* time : {&launch.started, &launch.last_started, &launch.admitted}) *time += earlier.total();
+    profile.steps[first + launch.call].launches.push_back(std::move(launch));
   }
 }
 
@@ -108,51 +184,6 @@ Profile profile_last_pass(Engine& engine) {
                   .limit = read_limit(engine)};
   for (const Card& card : engine.network().cards()) profile_card(engine, card, profile);
   return profile;
-}
-
-std::string Profile::tree() const {
-  const auto line = [&](const std::string& label, double time, int64_t bytes) {
-    return strf("{:<32}{:>12.1f}{:>12.2f}{:>13.0f}%\n", label, time, static_cast<double>(bytes) / 1e6,
-                100 * static_cast<double>(bytes) / time / limit);
-  };
-  std::vector<std::string> roles;
-  int64_t total = 0;
-  for (const Step& step : steps) {
-    if (std::ranges::count(roles, step.role) == 0) roles.push_back(step.role);
-    total += step.bytes;
-  }
-  std::string text = strf("{:<32}{:>12}{:>12}{:>14}\n", "", "us", "MB", strf("of {:.0f} GB/s", limit / 1e3)) +
-                     line(title + ", a graph", graph_microseconds, total);
-  for (const std::string& role : roles) {
-    Step sum{role, 0, 0, 0};
-    std::string layers;
-    for (const Step& step : steps) {
-      if (step.role != role) continue;
-      sum.microseconds += step.microseconds, sum.bytes += step.bytes;
-      if (step.layer >= 0) layers += line(strf("|  +- layer {}", step.layer), step.microseconds, step.bytes);
-    }
-    text += line("+- " + role, sum.microseconds, sum.bytes) + layers;
-  }
-  return text + "Each step is timed alone. In the graph they overlap, so it takes less than their sum.\n";
-}
-
-std::string trace_of(std::span<const Profile> profiles) {
-  nlohmann::json events = nlohmann::json::array();
-  double now = 0;
-  const auto add = [&](const std::string& name, double start, double end, const nlohmann::json& details) {
-    events.push_back(
-        {{"name", name}, {"ph", "X"}, {"ts", start}, {"dur", end - start}, {"pid", 1}, {"tid", 1}, {"args", details}});
-  };
-  for (const Profile& profile : profiles) {
-    double end = now;
-    for (const Profile::Step& step : profile.steps) end += step.microseconds;
-    add(profile.title, now, end, {{"graph_microseconds", profile.graph_microseconds}});
-    for (const Profile::Step& step : profile.steps) {
-      add(step.role, now, now + step.microseconds, {{"layer", step.layer}, {"bytes", step.bytes}});
-      now += step.microseconds;
-    }
-  }
-  return nlohmann::json{{"traceEvents", events}}.dump() + "\n";
 }
 
 }  // namespace kgen

@@ -137,6 +137,19 @@ std::vector<const Target*> candidates_for(Version card) {
   return list;
 }
 
+int tensor_operations_per_cycle(Version card) {
+  switch (card.major * 10 + card.minor) {
+    case 75:
+    case 86:
+    case 89:
+    case 120: return 1024;
+    case 80: return 2048;
+    case 90: return 4096;
+    case 100: return 8192;
+    default: return 0;
+  }
+}
+
 const Target& parse_target(std::string_view text) {
   const std::string name = usual_spelling(text);
   if (const Target* target = find_target(name)) return *target;

@@ -92,6 +92,9 @@ const Target* find_target(std::string_view name);
 /// The targets whose PTX a card runs, best first. It also answers for cards newer than the table.
 std::vector<const Target*> candidates_for(Version card);
 
+/// The f16 multiplications and additions that the tensor cores of one SM can do in a cycle; 0 where kgen does not know.
+int tensor_operations_per_cycle(Version card);
+
 /// Reads one of the spellings that people type: sm_86, SM86, 86, 8.6, compute_86, 9.0a, 8.6+PTX, 86-real.
 const Target& parse_target(std::string_view text);
 

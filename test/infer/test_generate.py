@@ -220,12 +220,3 @@ def test_run_compiles_answers_and_leaves_the_bundle_in_the_cache(tiny, tmp_path,
     assert run("kgen", "run", copy, *flags).out == infer("generate", copy, "--chat", *flags).out
     assert run("kgen", "run", copy, "--raw", *flags).out == infer("generate", copy, *flags).out
     assert "kernel gate_up_0(" in run("kgen", "model", copy, "--emit", "ir").out
-
-
-def test_the_profile_is_a_tree_and_a_trace(tiny, tmp_path):
-    result = infer(
-        "generate", tiny.path, "-p", "a", "-n", 3, "--ignore-eos", "--profile", "--trace", tmp_path / "t.json"
-    )
-    assert "+- gate_up" in result.err and "+- layer 0" in result.err
-    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    assert {"attend", "head"} < {event["name"] for event in events} and all(event["dur"] > 0 for event in events)

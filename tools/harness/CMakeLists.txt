@@ -1,1 +1,1 @@
-kgen_component(harness USES kgen_ir kgen_runtime_static)
+kgen_component(harness USES kgen_ir kgen_executor)

@@ -75,16 +75,29 @@ int64_t Benchmark::bytes() const {
   return total;
 }
 
+void Benchmark::enqueue(const Kernel& kernel, kgen_stream stream, int launch, const Buffer& workspace,
+                        const kgen_launch_hints& hints) const {
+  std::vector<kgen_argument> arguments;
+  for (size_t i = 0; i < copies_.size(); i++)
+    arguments.push_back(argument_for(signature_.parameters[i], data_.tensors[i], copy_of(i, launch), 0));
+  if (chain_ && launch > 0) arguments[chain_->first].buffer = links_[launch % 2];
+  if (chain_) arguments[chain_->second].buffer = links_[1 - launch % 2];
+  kernel.launch(stream, arguments,
+                {.workspace = workspace.pointer(), .workspace_bytes = workspace.size(), .dims = data_.dims.data()},
+                hints);
+}
+
 double Benchmark::microseconds(const Kernel& kernel) const {
   const Buffer workspace(device_, std::max<uint64_t>(kernel.workspace_bytes(data_.dims), 1));
-  return time_in_graph(device_, launches_, [&](kgen_stream stream, int launch) {
-    std::vector<kgen_argument> arguments;
-    for (size_t i = 0; i < copies_.size(); i++)
-      arguments.push_back(argument_for(signature_.parameters[i], data_.tensors[i], copy_of(i, launch), 0));
-    if (chain_ && launch > 0) arguments[chain_->first].buffer = links_[launch % 2];
-    if (chain_) arguments[chain_->second].buffer = links_[1 - launch % 2];
-    kernel.launch(stream, arguments,
-                  {.workspace = workspace.pointer(), .workspace_bytes = workspace.size(), .dims = data_.dims.data()});
+  return time_in_graph(device_, launches_,
+                       [&](kgen_stream stream, int launch) { enqueue(kernel, stream, launch, workspace, {}); });
+}
+
+std::vector<TimedLaunch> Benchmark::timeline(const Kernel& kernel) const {
+  const Buffer workspace(device_, std::max<uint64_t>(kernel.workspace_bytes(data_.dims), 1));
+  const Stream stream(device_);
+  return time_launches(device_, stream, launches_, [&](int launch, const kgen_launch_hints& hints) {
+    enqueue(kernel, stream, launch, workspace, hints);
   });
 }
 

@@ -1,6 +1,7 @@
 // Times a kernel as a model would meet it: launch after launch in a graph, with no large tensor left in L2.
 #pragma once
 
+#include "executor/timeline.h"
 #include "tools/harness/device_call.h"
 
 namespace kgen {
@@ -15,6 +16,9 @@ class Benchmark {
 
   /// Any kernel with the signature.
   double microseconds(const Kernel& kernel) const;
+  /// The same calls of a kernel that was compiled with --phases. Empty for any other.
+  std::vector<TimedLaunch> timeline(const Kernel& kernel) const;
+  int calls() const { return launches_; }
   /// Of `reader`, a kernel (const u32[N]) -> u32[1], plainly launched over the largest tensor that is read.
   double read_only_microseconds(const Kernel& reader) const;
   /// Of the driver's copy of that tensor.
@@ -25,6 +29,8 @@ class Benchmark {
   int64_t bytes() const;
 
  private:
+  void enqueue(const Kernel& kernel, kgen_stream stream, int launch, const Buffer& workspace,
+               const kgen_launch_hints& hints) const;
   const Buffer& copy_of(size_t parameter, int launch) const {
     return copies_[parameter][launch % copies_[parameter].size()];
   }

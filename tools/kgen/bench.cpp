@@ -1,4 +1,5 @@
 // kgen bench
+#include "executor/profile.h"
 #include "tools/harness/timing.h"
 #include "tools/kgen/run_command.h"
 
@@ -38,13 +39,28 @@ std::string read_only_source() {
               loads);
 }
 
+/// The mean over the calls, for each launch of a call.
+Json phases_json(const Profile& profile) {
+  Json launches = Json::array();
+  for (size_t i = 0; i < profile.steps[0].launches.size(); i++) {
+    Phases sum;
+    for (const Profile::Step& step : profile.steps) sum.add(step.launches[i].phases);
+    launches.push_back({{"function", profile.steps[0].launches[i].function},
+                        {"hand_over", sum.hand_over / profile.repeats},
+                        {"prologue", sum.prologue / profile.repeats},
+                        {"stream", sum.stream / profile.repeats},
+                        {"epilogue", sum.epilogue / profile.repeats}});
+  }
+  return launches;
+}
+
 class Bench : public RunCommand {
  public:
   void declare(Flags& flags) override {
     declare_common(flags);
     flags.flag("--chain", chain_, "Feed each launch's first output to the next as its first input");
     flags.flag("--json", json_, "Print JSON");
-    flags.example("kgen bench examples/gemv.kg --chain");
+    flags.example("kgen bench examples/gemv.kg --chain\nkgen bench examples/gate_up.kg --dim M=4 --phases");
   }
 
   ExitStatus run() override {
@@ -55,6 +71,7 @@ class Bench : public RunCommand {
                         "read_only");
     const double limit = memory_limit(reader, card);
     Json kernels = Json::array();
+    std::string trees;
     std::vector<std::vector<std::string>> rows = {
         {"kernel", "us", "GB/s", "TFLOP/s", "of the limit", "read-only us", "copy us"}};
     for (const Subject& s : subjects()) {
@@ -62,7 +79,8 @@ class Bench : public RunCommand {
       const Benchmark benchmark(device(), s.signature, data, chain_);
       const double time = benchmark.microseconds(s.kernel);
       const double rate = static_cast<double>(benchmark.bytes()) / time / 1e3;
-      const double tflops = s.ops ? operation_count(*s.ops, data.dims) / time / 1e6 : 0;
+      const double operations = s.ops ? operation_count(*s.ops, data.dims) : 0;
+      const double tflops = operations / time / 1e6;
       const double read_only = benchmark.read_only_microseconds(reader);
       const double copy = benchmark.copy_microseconds();
       kernels.push_back({{"kernel", s.signature.name},
@@ -77,6 +95,22 @@ class Bench : public RunCommand {
       rows.push_back({call_text(s.signature, data.dims), strf("{:.2f}", time), strf("{:.0f}", rate),
                       strf("{:.1f}", tflops), strf("{:.0f}%", 100 * rate / limit), strf("{:.2f}", read_only),
                       strf("{:.2f}", copy)});
+      const std::vector<TimedLaunch> launches = benchmark.timeline(s.kernel);
+      if (launches.empty()) {
+        if (source_.phases)
+          warn(strf("kernel '{}' took no timestamps. Only launches of .kg source that is compiled with --phases do",
+                    s.signature.name));
+        continue;
+      }
+      const Profile::Step call{.role = s.signature.name, .bytes = benchmark.bytes(), .operations = operations};
+      Profile profile{.title = s.signature.name,
+                      .steps = std::vector(benchmark.calls(), call),
+                      .graph_microseconds = time,
+                      .limit = limit * 1e3,
+                      .repeats = benchmark.calls()};
+      for (const TimedLaunch& launch : launches) profile.steps[launch.call].launches.push_back(launch);
+      kernels.back()["phases"] = phases_json(profile);
+      trees += "\n" + profile.tree();
     }
     if (json_) {
       output_json({{"device", card.name}, {"limit_gb_per_s", limit}, {"kernels", kernels}});
@@ -84,6 +118,7 @@ class Bench : public RunCommand {
       output(strf("{}, which reads {:.0f} GB/s. The last two columns are for the largest input alone.\n",
                   std::string(card.name), limit));
       output_table(rows);
+      output(trees);
     }
     return kDone;
   }
