@@ -6,6 +6,7 @@ PyTorch. Writes 46 GB of models with random weights into --folder, and keeps the
 
 import argparse
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -100,6 +101,7 @@ def main() -> None:
                 verdict, agree = f"{error:.1e} ({bound:.1e})", agree and error <= bound
             speed = test["tokens_per_second"]
             rows.append([setup.name, work, f"{speed:,.0f}", f"{peer:,}", speed / peer, verdict])
+            print(f"{setup.name}, {work}: {speed:,.0f} tokens/s {verdict}", file=sys.stderr)
     print_table(["format or target", "work", "kgen, tokens/s", "llama.cpp", "speed-up", "error (bound)"], rows)
     if not agree:
         raise SystemExit("some logits do not agree with PyTorch's")

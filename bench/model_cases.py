@@ -70,12 +70,16 @@ LLAMA3_8B = Case(
     first_token=True,
 )
 
+QWEN3_RUNS = [Run(prompts=(4096,), tokens=64), Run(tokens=64, depths=(512,), batches=(32,))]
+
 # In the order of running. Small models come first, to keep the card busy while the others are written and compiled.
 # By the turn of the 8B the compilers have finished, and do not slow its start.
 CASES = [
     Case("llama3.2-1b", [Run()], {"decode": 878}),
     Case("qwen2.5-1.5b", [Run()], {"decode": 541}),
+    Case("qwen3-0.6b", QWEN3_RUNS, {"decode": 732, "decode, batch 32": 5638, "prefill 4,096": 46041}),
     Case("qwen2.5-7b", [Run()], {"decode": 265}),
+    Case("qwen3-8b", QWEN3_RUNS, {"decode": 246, "decode, batch 32": 2643, "prefill 4,096": 9834}),
     all_works("qwen3-30b-a3b", 295, 247, 1126, 10944),
     all_works("gpt-oss-20b", 342, 317, 1413, 13018),
     all_works("gemma4-26b-a4b", 229, 213, 1236, 10836),
