@@ -162,6 +162,11 @@ void profile_card(const Engine& engine, const Card& card, Profile& profile) {
   }
 }
 
+std::string title_of(const PassShape& shape) {
+  if (shape.verifies) return strf("verification of {} tokens", shape.tokens);
+  return strf("{} of {} token{}", shape.is_decode() ? "decode" : "prefill", shape.tokens, shape.tokens == 1 ? "" : "s");
+}
+
 }  // namespace
 
 double read_limit(Engine& engine) {
@@ -179,9 +184,7 @@ double read_limit(Engine& engine) {
 Profile profile_last_pass(Engine& engine) {
   const PassShape shape = engine.last_shape();
   engine.restore_table();
-  Profile profile{.title = strf("{} of {} token{}", shape.is_decode() ? "decode" : "prefill", shape.tokens,
-                                shape.tokens == 1 ? "" : "s"),
-                  .limit = read_limit(engine)};
+  Profile profile{.title = title_of(shape), .limit = read_limit(engine)};
   for (const Card& card : engine.network().cards()) profile_card(engine, card, profile);
   return profile;
 }

@@ -46,6 +46,11 @@ def test_the_trace_has_each_launch_with_its_phases(stamped, tmp_path):
         assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in zip(own, own[1:], strict=False))
 
 
+def test_a_pass_with_drafts_is_named_so_and_has_their_acceptance(stamped, tmp_path):
+    text = infer("bench", stamped.path, "-p", 0, "-n", 0, "--verify", 4, "--trace", tmp_path / "t.json").err
+    assert "verification of 4 tokens" in text and "+- accept" in text
+
+
 def test_timestamps_change_no_logit(stamped, tiny):
     assert np.array_equal(stamped.logits(tokens_of(20)), tiny.logits(tokens_of(20)))
 
