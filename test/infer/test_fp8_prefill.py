@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Kind
 from models import Tiny, error, tokens_of
-from programs import generate, ids, infer, run
-from serving import DEVICE
+from programs import ROOT, generate, ids, infer, run
+from serving import DEVICE, answers
 
 FP8 = ["--prefill", "fp8"]
 LONG = tokens_of(130)
+# This file never changes. It stands for the bundles that users hold with fp8 copies, `accept` and hints.
+RELEASED = ["--kernels", ROOT / "test/released/model3-fp8.kgb"]
 plays_a_card = pytest.mark.skipif("KGEN_TEST_DEVICE" in os.environ, reason="it plays another card")
 
 
@@ -41,8 +43,9 @@ def wide(tmp_path_factory, environment):
     return Wide(tmp_path_factory.mktemp("wide") / "m.gguf").write().compile(*FP8)
 
 
-def test_a_long_pass_rounds_both_operands_to_fp8(wide):
-    got = wide.logits(LONG, *FP8)
+@pytest.mark.parametrize("kernels", [[], RELEASED], ids=["new", "released"])
+def test_a_long_pass_rounds_both_operands_to_fp8(wide, kernels):
+    got = wide.logits(LONG, *FP8, *kernels)
     rounding = Wide(wide.path)
     rounding.in_fp8 = True
     cost = error(rounding.forward(LONG), wide.forward(LONG))
@@ -50,6 +53,15 @@ def test_a_long_pass_rounds_both_operands_to_fp8(wide):
     # A value near a tie rounds the other way after any small difference, so the two cannot agree exactly.
     assert error(got, rounding.forward(LONG)) < cost / 2
     assert error(got, wide.forward(LONG)) < cost * 1.2
+
+
+def test_the_released_bundle_also_verifies_drafts(wide):
+    """The penalty grows with each token until it ends the loop that the drafts follow."""
+    request = {"prompt_ids": [10] * 20, "logit_bias": [[10, 130], [11, 30]], "frequency_penalty": 4, "temp": 0, "n": 12}
+    [plain] = answers(wide.path, [request])
+    [reply] = answers(wide.path, [request], "--draft-max", 16, *RELEASED)
+    assert reply["tokens"] == plain["tokens"]
+    assert 0 < reply["accepted_tokens"] < reply["drafted_tokens"]
 
 
 def test_short_passes_and_decode_keep_the_files_weights(wide):
