@@ -15,12 +15,10 @@ constexpr int64_t kFewestPages = 4;
 constexpr int64_t kFewestPackedPages = 16;
 constexpr int64_t kFewestEdits = 16;
 
-int64_t power_of_two(int64_t at_least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(at_least)); }
-
 /// Up to eight tokens, each count has kernels of its own. Past that a tile has at least eight, and this adds at most
 /// an eighth.
 int64_t rounded(int64_t count) {
-  return count <= 8 ? count : round_up(count, std::max<int64_t>(power_of_two(count) / 16, 8));
+  return count <= 8 ? count : round_up(count, std::max<int64_t>(ceil_power_of_two(count) / 16, 8));
 }
 
 /// An empty sequence costs a packed pass little, while each count multiplies the graphs of a busy server.
@@ -30,15 +28,15 @@ int64_t coarsely_rounded(int64_t count) { return count <= 32 ? rounded(count) : 
 
 PassShape padded(PassShape shape, int64_t length, const Capacity& capacity) {
   const int64_t fewest = shape.packed && !shape.verifies ? kFewestPackedPages : kFewestPages;
-  shape.pages = std::min(power_of_two(std::max(ceil_div(length, kPageTokens), fewest)), capacity.table_columns());
-  if (shape.edits > 0) shape.edits = std::min(power_of_two(std::max(shape.edits, kFewestEdits)), capacity.edits());
+  shape.pages = std::min(ceil_power_of_two(std::max(ceil_div(length, kPageTokens), fewest)), capacity.table_columns());
+  if (shape.edits > 0) shape.edits = std::min(ceil_power_of_two(std::max(shape.edits, kFewestEdits)), capacity.edits());
   if (shape.is_decode()) {
     shape.sequences = std::min(rounded(shape.sequences), capacity.sequences);
     shape.tokens = shape.sequences;
     shape.rows = shape.sequences;
   } else if (shape.verifies) {
-    shape.sequences = std::min(power_of_two(shape.sequences) + 1, capacity.packed_sequences());
-    shape.tokens = std::min(power_of_two(std::max(shape.tokens, kFewestVerified)), capacity.verified());
+    shape.sequences = std::min(ceil_power_of_two(shape.sequences) + 1, capacity.packed_sequences());
+    shape.tokens = std::min(ceil_power_of_two(std::max(shape.tokens, kFewestVerified)), capacity.verified());
     shape.rows = shape.tokens;
   } else if (shape.packed && shape.tokens <= kMostPaddedTokens && shape.sequences < capacity.packed_sequences()) {
     shape.sequences = std::min(coarsely_rounded(shape.sequences + 1), capacity.packed_sequences());

@@ -90,7 +90,7 @@ class Trace {
   /// Returns the launch's end.
   double add(const Profile::Step& step, const TimedLaunch& launch, bool has_phases) {
     const Phases& phases = launch.phases;
-    const double end = launch.admitted + phases.total() - phases.hand_over;
+    const double end = launch.ended();
     const size_t track = free_track(launch.started, end);
     nlohmann::json details = {{"layer", step.layer}, {"bytes", step.bytes}};
     if (has_phases)

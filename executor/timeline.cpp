@@ -90,11 +90,6 @@ void fill_times(std::span<TimedLaunch> launches, std::span<const LaunchStamps> r
   }
 }
 
-double end_of(const std::vector<TimedLaunch>& launches) {
-  const TimedLaunch& last = launches.back();
-  return last.admitted - last.phases.hand_over + last.phases.total();
-}
-
 }  // namespace
 
 void Phases::add(const Phases& other) {
@@ -125,7 +120,7 @@ std::vector<TimedLaunch> time_launches(const Device& device, const Stream& strea
     memory.read(records.data(), memory.size(), stream);
     fill_times(timeline, records, card);
   }
-  std::ranges::sort(timelines, {}, end_of);
+  std::ranges::sort(timelines, {}, [](const std::vector<TimedLaunch>& launches) { return launches.back().ended(); });
   return timelines[tries / 2];
 }
 

@@ -30,6 +30,8 @@ struct TimedLaunch {
   double megahertz = 0;  ///< The SMs' clock while it ran.
   /// The operations that the tensor cores could have done during its phases. 0 if it does not use them.
   double tensor_capacity = 0;
+
+  double ended() const { return admitted + phases.total() - phases.hand_over; }
 };
 
 using HintedCall = std::function<void(int call, const kgen_launch_hints& hints)>;

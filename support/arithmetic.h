@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 
@@ -11,6 +12,8 @@ constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+constexpr int64_t ceil_power_of_two(int64_t a) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(a)); }
+constexpr int64_t ceil_mib(int64_t bytes) { return ceil_div(bytes, 1 << 20); }
 
 /// The largest power of two, up to `limit`, that divides `a`.
 constexpr int power_of_two_in(int64_t a, int limit) {

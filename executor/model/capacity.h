@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "formats/model.h"
@@ -33,7 +32,7 @@ struct Capacity {
   int64_t speculating() const { return drafts == 0 ? 0 : std::min(sequences, kMostSpeculating); }
   /// The most tokens of such a pass.
   int64_t verified() const {
-    const auto all = static_cast<int64_t>(std::bit_ceil<uint64_t>(speculating() * (drafts + 1)));
+    const int64_t all = ceil_power_of_two(speculating() * (drafts + 1));
     return drafts == 0 ? 0 : std::min(std::clamp(all, kFewestVerified, kMostVerified), chunk);
   }
   /// The most rows of one pass that are drawn from.
@@ -52,7 +51,7 @@ struct Capacity {
     return window == 0 ? all : std::min(all, sequences * each + ceil_div(chunk, kPageTokens));
   }
   /// The most columns of a page table.
-  int64_t table_columns() const { return static_cast<int64_t>(std::bit_ceil<uint64_t>(pages(0))); }
+  int64_t table_columns() const { return ceil_power_of_two(pages(0)); }
   int64_t state_slots() const { return recurrent ? sequences + checkpoints : 0; }
 };
 

@@ -20,9 +20,7 @@ std::string find_bundle(const Model& model, const Device& device) {
   for (const std::string& candidate : {beside, cached_bundle_path(model, card.capability_major, card.capability_minor)})
     if (std::filesystem::exists(candidate, ignored)) return candidate;
   refuse("there are no kernels for {}, beside it or in the cache. Name a bundle with --kernels, or make one: {}",
-         model.files.name(),
-         shell_words({"kgen", "model", path, "--target", strf("sm_{}{}", card.capability_major, card.capability_minor),
-                      "-o", beside}));
+         model.files.name(), compile_command(model, device, beside));
 }
 
 template <class Bytes>
@@ -31,6 +29,15 @@ int64_t sum_over(const std::deque<Card>& cards, Bytes bytes) {
 }
 
 }  // namespace
+
+std::string compile_command(const Model& model, const Device& device, const std::string& output,
+                            const std::vector<std::string>& flags) {
+  const kgen_device_info card = device.info();
+  std::vector<std::string> words = {"kgen", "model", model.files.path()};
+  words.insert(words.end(), flags.begin(), flags.end());
+  words.insert(words.end(), {"--target", strf("sm_{}{}", card.capability_major, card.capability_minor), "-o", output});
+  return shell_words(words);
+}
 
 Network::Network(const Model& model, const ModelOptions& options) : model_(model) {
   std::vector<Device> devices = open_devices(options.device);

@@ -28,6 +28,10 @@ struct ModelOptions {
   Progress progress = [](size_t, size_t) {};
 };
 
+/// The `kgen model` command that makes a bundle for this card, for an error's fix.
+std::string compile_command(const Model& model, const Device& device, const std::string& output,
+                            const std::vector<std::string>& flags = {});
+
 class Network {
  public:
   /// Refuses what would not fit, before it loads anything.

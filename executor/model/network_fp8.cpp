@@ -2,7 +2,6 @@
 #include "executor/model/devices.h"
 #include "executor/model/network.h"
 #include "support/error.h"
-#include "support/process.h"
 #include "targets/targets.h"
 
 namespace kgen {
@@ -19,9 +18,7 @@ std::string Network::obstacle_to_fp8(const ModelOptions& options, const Bundle& 
     if (!has_fp8_tensor_cores(device))
       return strf("{} has no fp8 tensor cores, which begin with sm_89", std::string(device.info().name));
   const auto command_for = [&](const Device& device) {
-    const kgen_device_info card = device.info();
-    const std::string target = strf("sm_{}{}", card.capability_major, card.capability_minor);
-    return shell_words({"kgen", "model", model_.files.path(), "--prefill", "fp8", "--target", target, "-o", path});
+    return compile_command(model_, device, path, {"--prefill", "fp8"});
   };
   if (!plan_.fp8)
     refuse("the bundle '{}' lacks the kernels of --prefill fp8. Make one that has them: {}", path,
@@ -49,7 +46,7 @@ std::string Network::plan_capacity_with_copies(const ModelOptions& options) {
     if (error.fault() != Fault::kOutOfMemory) throw;
   }
   return strf("its {} MiB of copies do not fit beside the weights and the cache. Free some memory, or give a lower -c",
-              ceil_div(copy_bytes(), 1 << 20));
+              ceil_mib(copy_bytes()));
 }
 
 }  // namespace kgen

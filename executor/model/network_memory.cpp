@@ -1,4 +1,6 @@
 // Chooses the context and the size of a prefill chunk, so that every card has room for its part.
+#include <bit>
+
 #include "executor/model/devices.h"
 #include "executor/model/network.h"
 #include "support/error.h"
@@ -18,8 +20,6 @@ int64_t most_scratch(int64_t held_bytes) {
   constexpr int64_t kSmallScratch = 16 << 20;
   return std::max({held_bytes / 10 - kDriverBytes, held_bytes / 12, kSmallScratch});
 }
-
-int64_t mib(int64_t bytes) { return ceil_div(bytes, 1 << 20); }
 
 struct Budget {
   const Card& card;
@@ -87,7 +87,6 @@ void Network::plan_capacity(const ModelOptions& options) {
   };
   const int64_t fewest_tokens = copy_bytes() > 0 ? round_up(plan_.fp8->fewest_tokens, 256) : kSmallestChunk;
   const int64_t smallest_chunk = std::max(fewest_tokens, c.sequences);
-  if (options.chunk == 0) c.chunk = std::max(c.chunk, smallest_chunk);
   while (options.chunk == 0 && c.chunk > smallest_chunk &&
          (c.chunk / 2 >= c.context || std::ranges::any_of(budgets, too_large)))
     c.chunk = std::max(c.chunk / 2, smallest_chunk);
@@ -103,9 +102,9 @@ void Network::plan_capacity(const ModelOptions& options) {
         cards_.size() == 1 ? "" : strf(", card {} of {}", &tightest - budgets.data() + 1, cards_.size());
     fail(Fault::kOutOfMemory,
          "{} needs {} MiB on {}{} ({} of weights, {} of cache for {} tokens, {} of scratch), and {} MiB are free. {}",
-         model_.files.name(), mib(card.weight_bytes() + card.state_bytes(c) + scratch),
-         std::string(card.device().info().name), place, mib(card.weight_bytes()), mib(card.state_bytes(c)), c.context,
-         mib(scratch), tightest.free >> 20,
+         model_.files.name(), ceil_mib(card.weight_bytes() + card.state_bytes(c) + scratch),
+         std::string(card.device().info().name), place, ceil_mib(card.weight_bytes()), ceil_mib(card.state_bytes(c)),
+         c.context, ceil_mib(scratch), tightest.free >> 20,
          fits > 0
              ? strf("A context of {} tokens would fit: use -c {}", fits, fits)
              : strf("No context would fit: {}free some memory, use a smaller model, or name more cards with --device",

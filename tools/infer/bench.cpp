@@ -52,7 +52,7 @@ class ModelBench : public Command {
     if (!logits_file_.empty()) expect_writable(logits_file_);
     const Model model(load_.path);
     load_.options.sequences = std::ranges::max(batches);
-    if (most_verified > 1) load_.draft_max = static_cast<int64_t>(std::bit_ceil<uint64_t>(most_verified)) - 1;
+    if (most_verified > 1) load_.draft_max = ceil_power_of_two(most_verified) - 1;
     const int64_t longest = std::ranges::max(depths) + std::max(tokens_ + 1, most_verified);
     if (load_.options.context == 0)
       load_.options.context =

@@ -34,10 +34,10 @@ void check_stop_flags(const std::vector<std::string>& texts) {
 void tell_of_load(const std::string& what, const Engine& engine) {
   const Network& n = engine.network();
   const std::string copies =
-      n.copy_bytes() == 0 ? "" : strf(" {} of their fp8 copies for prefill,", ceil_div(n.copy_bytes(), 1 << 20));
+      n.copy_bytes() == 0 ? "" : strf(" {} of their fp8 copies for prefill,", ceil_mib(n.copy_bytes()));
   note(strf("{} on {}: context {} tokens; {} MiB of weights,{} {} of {} cache, {} of scratch", what, n.device_name(),
-            n.context(), ceil_div(n.weight_bytes(), 1 << 20), copies, ceil_div(n.cache_bytes(), 1 << 20),
-            name_of(engine.options().cache), ceil_div(n.scratch_bytes(), 1 << 20)));
+            n.context(), ceil_mib(n.weight_bytes()), copies, ceil_mib(n.cache_bytes()), name_of(engine.options().cache),
+            ceil_mib(n.scratch_bytes())));
 }
 
 }  // namespace

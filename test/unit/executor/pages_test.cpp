@@ -54,6 +54,16 @@ class Memory {
   Pages pages;
 };
 
+/// The same capacity for a model with full attention, for one with windows, and for a recurrent one.
+std::vector<Capacity> of_each_kind(const Capacity& paged, int64_t checkpoints) {
+  Capacity windowed = paged;
+  windowed.windows = {0, 8, 100};
+  Capacity recurrent = paged;
+  recurrent.recurrent = true;
+  recurrent.checkpoints = checkpoints;
+  return {paged, windowed, recurrent};
+}
+
 /// Sequences come, grow and go at random. Their pages are of two kinds, so many start alike.
 int64_t resumed_in_a_crowd(const Capacity& capacity) {
   Memory memory(capacity);
@@ -104,12 +114,8 @@ int64_t resumed_in_a_crowd(const Capacity& capacity) {
 TEST(Pages, EverySequenceSeesItsOwnPastInATightCache) {
   for (const int64_t context : {20 * kPageTokens, 60 * kPageTokens}) {
     const Capacity paged{.context = context, .chunk = 4 * kPageTokens, .sequences = 4};
-    Capacity windowed = paged;
-    windowed.windows = {0, 8, 100};
-    Capacity recurrent = paged;
-    recurrent.recurrent = true;
-    recurrent.checkpoints = 3;
-    for (const Capacity& capacity : {paged, windowed, recurrent}) EXPECT_GT(resumed_in_a_crowd(capacity), 1000);
+    for (const Capacity& capacity : of_each_kind(paged, /*checkpoints=*/3))
+      EXPECT_GT(resumed_in_a_crowd(capacity), 1000);
   }
 }
 
@@ -162,12 +168,8 @@ int64_t rejected_in_a_crowd(const Capacity& capacity) {
 
 TEST(Pages, RejectedTokensLeaveNoTrace) {
   const Capacity paged{.context = 20 * kPageTokens, .chunk = 5 * kPageTokens, .sequences = 2};
-  Capacity windowed = paged;
-  windowed.windows = {0, 8, 100};
-  Capacity recurrent = paged;
-  recurrent.recurrent = true;
-  recurrent.checkpoints = 5;
-  for (const Capacity& capacity : {paged, windowed, recurrent}) EXPECT_GT(rejected_in_a_crowd(capacity), 1000);
+  for (const Capacity& capacity : of_each_kind(paged, /*checkpoints=*/5))
+    EXPECT_GT(rejected_in_a_crowd(capacity), 1000);
 }
 
 TEST(Pages, TheStalestPrefixGoesFirstAndFromItsEnd) {
