@@ -110,5 +110,9 @@ kgen_status kgen_device_synchronize(kgen_device device) {
 }
 
 kgen_status kgen_device_trim(kgen_device device) {
-  return with_driver([&] { Device::of(device)->pool.trim(); });
+  return with_driver([&] {
+    const std::shared_ptr<Device> d = Device::of(device);
+    d->pool.trim();
+    d->staging.trim();
+  });
 }

@@ -119,6 +119,13 @@ void Staging::with_chunk(const std::function<void(Chunk&)>& use) {
   chunks_.splice(chunks_.end(), held);
 }
 
+void Staging::trim() {
+  // The chunks are destroyed after the lock is released, since that waits for their copies.
+  std::list<Chunk> unused;
+  const std::scoped_lock lock(mutex_);
+  unused.swap(chunks_);
+}
+
 void Staging::write(cu::Pointer to, const char* from, uint64_t bytes, cu::Stream stream) {
   for (uint64_t done = 0; done < bytes; done += kChunkBytes) {
     with_chunk([&](Chunk& chunk) {

@@ -67,6 +67,9 @@ class Staging {
 
   void write(cu::Pointer to, const char* from, uint64_t bytes, cu::Stream stream);
   void read(char* to, cu::Pointer from, uint64_t bytes, cu::Stream stream);
+  /// Frees the chunks that no thread is using, once their copies have ended. There is one for each thread that has
+  /// copied at the same moment as others, so how many there are depends on timing.
+  void trim();
 
  private:
   struct Chunk {

@@ -130,7 +130,7 @@ KGEN_API kgen_status kgen_device_open(const char* name, kgen_device* device);
 KGEN_API kgen_status kgen_device_describe(kgen_device device, kgen_device_info* info);
 KGEN_API kgen_status kgen_device_memory(kgen_device device, uint64_t* free_bytes, uint64_t* total_bytes);
 KGEN_API kgen_status kgen_device_synchronize(kgen_device device);
-/* Gives the memory pool's unused blocks back to the driver. */
+/* Gives the driver back what is kept for reuse: the pool's unused blocks, and the pinned staging of copies. */
 KGEN_API kgen_status kgen_device_trim(kgen_device device);
 
 typedef struct kgen_probe_attempt {

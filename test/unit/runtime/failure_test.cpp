@@ -66,6 +66,19 @@ TEST(Failures, AtEachDriverCallInTurnNothingLeaks) {
   }
 }
 
+TEST(Failures, TrimmingGivesBackWhatCopiesLeftBehind) {
+  auto* const live_objects = simulator_export<int64_t()>("kgenSimLiveObjects");
+  const Device device("sim:id=trimming");
+  const int64_t before = live_objects();
+  // The second round shows that a copy still works once its staging is gone.
+  for (int round = 0; round < 2; round++) {
+    EXPECT_THAT(download<float>(upload<float>(device, {1, 2})), testing::ElementsAre(1, 2));
+    EXPECT_GT(live_objects(), before);
+    check(kgen_device_trim(device));
+    EXPECT_EQ(live_objects(), before);
+  }
+}
+
 TEST(Failures, AModuleIsNotUnloadedDuringACapture) {
   auto* const live_objects = simulator_export<int64_t()>("kgenSimLiveObjects");
   const Device device("sim:id=unloading");
