@@ -7,6 +7,9 @@
 
 namespace kgen {
 
+/// What SplitMix64, and so the op `random_bits`, adds to its seed for each step of its counter.
+constexpr uint64_t kSeedStep = 0x9e3779b97f4a7c15;
+
 /// A token whose logit gets a bias or a penalty.
 struct Edit {
   /// The row's newest token, which the host may not have seen. A later edit of the same token replaces this one.

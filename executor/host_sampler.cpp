@@ -9,7 +9,7 @@ namespace {
 
 /// As `gumbel` in models/nn.kg, over the op `random_bits`.
 double gumbel(uint64_t seed, int64_t counter) {
-  uint64_t bits = seed + (static_cast<uint64_t>(counter) + 1) * 0x9e3779b97f4a7c15;
+  uint64_t bits = seed + (static_cast<uint64_t>(counter) + 1) * kSeedStep;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
   const double uniform = (static_cast<double>((bits ^ bits >> 31) >> 32) + 0.5) * 0x1p-32;

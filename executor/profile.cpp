@@ -39,24 +39,22 @@ double mean_keys(const Engine& engine, int64_t window) {
 }
 
 /// Each weight meets each token once. In attention, each element of the queries and of the results meets each key.
-double operations_of(const Call& call, const Engine& engine) {
+double operations_of(const Call& call, const Card& card, const Engine& engine) {
   if (takes_field(call, engine, fields::kIds)) return 0;
   const ModelPlan& plan = engine.network().plan();
   const PassShape& shape = engine.last_shape();
   const auto tokens = static_cast<double>(call.stage->layer < plan.layers ? shape.tokens : shape.rows);
   double products = 0;
   std::vector<double> buffers;
-  int64_t window = 0;
   for (size_t i = 0; i < call.arguments.size(); i++) {
     const kgen_argument& tensor = call.arguments[i];
     const Binding& binding = plan.bindings[call.stage->bindings[i]];
     if (binding.kind == Binding::Kind::kBuffer) buffers.push_back(elements_of(tensor));
-    if (binding.kind == Binding::Kind::kCache) window = binding.window;
     if (binding.kind == Binding::Kind::kWeight && tensor.rank >= 2)
       products += elements_of(tensor) * share_of_a_token(tensor, engine.model()) * tokens;
   }
   if (takes_field(call, engine, fields::kPages) && !buffers.empty())
-    products += (buffers.front() + buffers.back()) * mean_keys(engine, window);
+    products += (buffers.front() + buffers.back()) * mean_keys(engine, card.window_of(*call.stage));
   return 2 * products;
 }
 
@@ -155,7 +153,7 @@ void profile_card(const Engine& engine, const Card& card, Profile& profile) {
     profile.steps.push_back({.role = call.stage->role,
                              .layer = call.stage->layer < engine.network().plan().layers ? call.stage->layer : -1,
                              .bytes = bytes_moved(call, engine),
-                             .operations = operations_of(call, engine)});
+                             .operations = operations_of(call, card, engine)});
   for (TimedLaunch& launch : launches) {
     for (double* time : {&launch.started, &launch.last_started, &launch.admitted}) *time += earlier.total();
     profile.steps[first + launch.call].launches.push_back(std::move(launch));

@@ -64,6 +64,8 @@ class Card {
   /// A plain read of up to 2 GiB of the weights.
   Call read_call() const;
   void enqueue(const Call& call, const Stream& stream) const;
+  /// Of the caches that the stage takes; 0 where it has none, or they keep every token.
+  int64_t window_of(const Stage& stage) const;
 
   /// Offsets in the scratch memory.
   int64_t table() const { return scratch_plan_.table; }
@@ -126,7 +128,6 @@ class Card {
   void bind(Call& call, const PassShape& shape, const TableLayout& layout, const Offsets& buffers) const;
   const void* field(const Binding& binding, const PassShape& shape, const TableLayout& layout) const;
   bool has_logits() const { return part_.end_layer > part_.plan.layers; }
-  int64_t window_of(const Stage& stage) const;
   /// Those that this card has, in their order.
   std::vector<Stage> sampling_stages() const;
 

@@ -13,9 +13,6 @@ constexpr int64_t kShortestPause = 8;
 constexpr int64_t kLongestPause = 256;
 constexpr int64_t kShortestDraft = 2;
 
-/// What SplitMix64, and so the op `random_bits`, adds to its seed for each step of its counter.
-constexpr uint64_t kSeedStep = 0x9e3779b97f4a7c15;
-
 }  // namespace
 
 int64_t ModelDrafter::offer(RequestId id, const Request& /*request*/, int64_t size) {

@@ -29,9 +29,9 @@ std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p) {
 }
 
 Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&),
-                         Operands::Rows rows) {
-  return Offer::take([p, build, rows](const Case& c) {
-    const Operands operands(c, p, rows);
+                         Operands::Rows rows, const Expr& unpacks) {
+  return Offer::take([p, build, rows, unpacks](const Case& c) {
+    const Operands operands(c, p, rows, unpacks);
     for (const Group& group : p.step) build(c, Products(c, {group}), operands);
   });
 }

@@ -30,9 +30,9 @@ Offer gemm_small_tiles(const Case& c, const Step& step);
 
 /// Why the tensor cores cannot take these products, if they cannot.
 std::optional<Offer> decline_tensor_cores(const Case& c, const Products& p);
-/// The operands are prepared once, and `build` gets each group by itself.
+/// The operands are prepared once, and `build` gets each group by itself. `unpacks` is as `Operands` takes it.
 Offer offer_tensor_cores(const Products& p, void (*build)(const Case&, const Products&, const Operands&),
-                         Operands::Rows rows = Operands::Rows::kMustFollow);
+                         Operands::Rows rows = Operands::Rows::kMustFollow, const Expr& unpacks = 0);
 
 /// The calls for which tiles of 32, of 64 and of 128 tokens are best. Experts are judged by their mean load.
 std::array<Case, 3> by_token_count(const Case& c, const Products& p);

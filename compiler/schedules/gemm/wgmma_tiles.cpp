@@ -237,11 +237,7 @@ Offer gemm_unpacked(const Case& c, const Step& step) {
     return Offer::decline("it takes a fixed count of 2^22 to 2^29 weights");
   const Expr many = c.unguarded().between(p.tokens, fewest, kUnbounded).when();
   return {.when = many,
-          .build =
-              [p, many](const Case& calls) {
-                const Operands operands(calls, p, Operands::Rows::kMustFollow, many);
-                for (const Group& group : p.step) build(calls, Products(calls, {group}), operands);
-              },
+          .build = offer_tensor_cores(p, build, Operands::Rows::kMustFollow, /*unpacks=*/many).build,
           .why_not = strf("it takes {} tokens or more", fewest)};
 }
 
